@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**29
 
 Method = Literal["electrical", "opto-excitation", "opto-suppression", "muscimol", "custom"]
+Role = Literal["planned", "random-site", "random-sequence"]
 DOSES = {
     "electrical": ("current_ua", "frequency_hz"),
     "opto-excitation": ("power_mw",),
@@ -31,6 +32,8 @@ class Contact(_Record, frozen=True, kw_only=True, omit_defaults=True):
     """One electrode, light or injection. `site_mm` is on the model's sheet, not in a brain."""
 
     site_mm: tuple[float, float]
+    channel: int | None = None
+    """As the lab's array map numbers it. A plan that was made without an array has none."""
     current_ua: float | None = None
     frequency_hz: float | None = None
     power_mw: float | None = None
@@ -52,6 +55,14 @@ class Contact(_Record, frozen=True, kw_only=True, omit_defaults=True):
         """The settings that are given, by name."""
         settings = {name: getattr(self, name) for names in DOSES.values() for name in names}
         return {name: value for name, value in settings.items() if value is not None}
+
+
+class MappedElectrode(_Record, frozen=True, kw_only=True):
+    """A channel, its place on the array, and the model site that stands for it."""
+
+    channel: int
+    array_mm: tuple[float, float]
+    site_mm: tuple[float, float]
 
 
 class ImageSequence(_Record, frozen=True, kw_only=True):
@@ -82,9 +93,14 @@ class Prediction(_Record, frozen=True, kw_only=True):
     levels: tuple[float, ...]
     sham: tuple[float, ...]
     stimulated: tuple[float, ...]
+    delta_auc_interval: tuple[float, float] | None = None
+    """95%, over the choice of sequences and the array's placement."""
+    trials_needed: int | None = None
+    """Stimulated and sham together, to detect `delta_auc` at the power in the provenance."""
 
     def __post_init__(self) -> None:
-        numbers = (self.delta_auc, self.hard_delta_auc, self.sham_accuracy)
+        interval = self.delta_auc_interval or ()
+        numbers = (self.delta_auc, self.hard_delta_auc, self.sham_accuracy, *interval)
         if not all(map(math.isfinite, (*numbers, *self.levels, *self.sham, *self.stimulated))):
             raise InputError(f"A prediction is not finite: {self}. Check the field and the task.")
 
@@ -92,6 +108,9 @@ class Prediction(_Record, frozen=True, kw_only=True):
 class Condition(_Record, frozen=True, kw_only=True):
     """Contacts that fire together, and the images to show with them."""
 
+    name: str = ""
+    role: Role = "planned"
+    """What the model chose, or a control for its site or for its images."""
     method: Method = "electrical"
     contacts: tuple[Contact, ...]
     sequences: tuple[ImageSequence, ...] = ()
@@ -126,11 +145,25 @@ class Plan(_Record, frozen=True, kw_only=True):
     version: int = FORMAT_VERSION
     limits: Limits = msgspec.field(default_factory=Limits)
     provenance: dict[str, str | int | float] = msgspec.field(default_factory=dict)
+    electrodes: tuple[MappedElectrode, ...] = ()
+    """The whole array that the plan was made for, so that a rig can tell if it has another."""
+    min_manhattan_mm: float | None = None
+    """The spacing kept between all electrodes that the plan stimulates, at once or in turn."""
     conditions: tuple[Condition, ...]
 
     def __post_init__(self) -> None:
         if not self.conditions:
             raise InputError("The plan has no condition. Give at least one.")
+        sites_mm: dict[int | None, tuple[float, ...]]
+        sites_mm = {each.channel: tuple(each.site_mm) for each in self.electrodes}
+        if len(sites_mm) < len(self.electrodes):
+            raise InputError("The plan lists a channel twice among its electrodes. Plan again.")
+        for contact in (contact for each in self.conditions for contact in each.contacts):
+            if sites_mm and sites_mm.get(contact.channel) != tuple(contact.site_mm):
+                raise InputError(
+                    f"Channel {contact.channel} is not the electrode at {contact.site_mm} mm in "
+                    "the plan's own map, so the predictions are for another one. Plan again."
+                )
         self.check(self.limits)
 
     def check(self, limits: Limits) -> None:

@@ -5,11 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
+from topojax.cli import analyze, array, percepts
 from topojax.cli import options as opt
 from topojax_hardware import InputError, Limits, __version__
 from topojax_hardware.errors import run_command
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for _commands in (array, percepts, analyze):
+    app.add_typer(_commands.app)
 
 Folder = Annotated[
     Path, typer.Option(help="A folder for the plan and report. Nothing is overwritten.")

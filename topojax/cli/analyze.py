@@ -1,0 +1,5 @@
+"""`topojax analyze`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`topojax array`."""
+
+import typer
+
+app = typer.Typer()

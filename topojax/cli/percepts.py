@@ -1,0 +1,5 @@
+"""`topojax percepts`."""
+
+import typer
+
+app = typer.Typer()
