@@ -1,9 +1,12 @@
+import sys
+
 import jax
 import numpy as np
 import pytest
 from hypothesis import settings
 
 import topojax as tj
+from topojax.cli.app import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -47,6 +50,20 @@ def generator():
 @pytest.fixture(scope="session")
 def real_task(model, generator):
     return tj.TwoAFC(model, generator, tj.Sequences.sample(jax.random.key(3), generator, 1))
+
+
+@pytest.fixture
+def topojax(monkeypatch, capsys, tmp_path):
+    """Run a command line in an empty folder. Returns its exit status or message, and its output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["topojax", *line.split()])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture

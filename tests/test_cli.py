@@ -8,21 +8,6 @@ import pytest
 from PIL import Image
 
 import topojax as tj
-from topojax.cli.app import main
-
-
-@pytest.fixture
-def topojax(monkeypatch, capsys, tmp_path):
-    """Run a command line in an empty folder. Returns its exit status or message, and its output."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["topojax", *line.split()])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture

@@ -1,12 +1,9 @@
 """One self-contained HTML page for a study, and one picture of it."""
 
-import base64
-import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -17,6 +14,7 @@ from topojax.planning.facephenes import Facephenes
 from topojax.planning.plans import to_8_bit
 from topojax.planning.study import Study
 from topojax.viz import plots
+from topojax.viz.page import panel, write_page
 
 REPORT_FILES = ("report.html", "overview.png")
 SEQUENCES_SHOWN = 4
@@ -31,17 +29,10 @@ def write_report(folder: Path, study: Study, facephenes: Facephenes | None = Non
     grids = {"sequences": _sequences(folder, study)}
     if facephenes is not None:
         grids["facephenes"] = _facephenes(facephenes)
-    figures = {name: _alone(draw) for name, draw in panels.items()}
+    figures: dict[str, Any] = {name: panel(draw) for name, draw in panels.items()}
     figures |= {name: plots.image_grid(*grid) for name, grid in grids.items()}
-
-    loader = jinja2.PackageLoader("topojax.viz", ".")
-    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    page = pages.get_template("report.html.jinja").render(
-        study=study,
-        figures={name: _data_url(figure) for name, figure in figures.items()},
-        describe_setting=plots.describe_setting,
-    )
-    (folder / "report.html").write_text(page, encoding="utf-8")
+    context = {"study": study, "describe_setting": plots.describe_setting}
+    write_page(folder / "report.html", "report.html.jinja", figures, **context)
 
     overview = Figure((13, 5.8), layout="constrained")
     top, bottom = np.ravel(overview.subfigures(2, height_ratios=(1.6, 1), squeeze=False))
@@ -91,15 +82,3 @@ def _facephenes(grid: Facephenes) -> Grid:
             rows.append(f"{name}\n({x_mm:.1f}, {y_mm:.1f}) mm")
     columns = ["shown", *(f"{current} µA" for current in grid.currents_ua)]
     return to_8_bit(np.array(images)), rows, columns
-
-
-def _alone(draw: Callable[[Axes], None]) -> Any:
-    figure = Figure((4.8, 4), layout="constrained")
-    draw(figure.subplots())
-    return figure
-
-
-def _data_url(figure: Figure) -> str:
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=130, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
