@@ -83,12 +83,12 @@ def test_what_is_unclear_is_refused(read, text, message):
         table.flags("b")
 
 
-def test_a_missing_or_huge_file_is_refused(read, tmp_path, monkeypatch):
+def test_a_missing_or_huge_file_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"Cannot read .*none\.csv"):
         read_table(tmp_path / "none.csv")
-    monkeypatch.setattr(tables, "MAX_BYTES", 5)
+    (tmp_path / "t.csv").write_text("a,b,c,d")
     with pytest.raises(InputError, match="7 bytes"):
-        read("a,b\n1,2")
+        read_table(tmp_path / "t.csv", max_bytes=5)
 
 
 def test_cells_from_a_spreadsheet():

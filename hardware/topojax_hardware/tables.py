@@ -176,9 +176,9 @@ class Table:
         return commas and not points
 
 
-def read_table(path: PathLike, required: Required = ()) -> Table:
+def read_table(path: PathLike, required: Required = (), max_bytes: int = MAX_BYTES) -> Table:
     """A file with commas, semicolons or tabs. Its header is the first row with `required`."""
-    lines = text_lines(path, MAX_BYTES)
+    lines = text_lines(path, max_bytes)
     head = list(islice(lines, MAX_TITLE_ROWS))
     stated = re.match(r'"?sep=(.)"?\s*$', head[0], re.IGNORECASE) if head else None
     if stated:
