@@ -23,7 +23,8 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     def __post_init__(self) -> None:
         for name, value in msgspec.structs.asdict(self).items():
-            msgspec.structs.force_setattr(self, name, positive(name, value))
+            if value is not None or name in Limits.__struct_fields__:
+                msgspec.structs.force_setattr(self, name, positive(name, value))
 
     @property
     def per_contact(self) -> dict[str, float]:
@@ -61,6 +62,44 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                 f"The contacts sum to {summed_nc:.9g} nC a phase at {self.phase_width_us:g} µs, "
                 f"above the limit of {self.max_summed_charge_nc:g} nC. Use less current."
             )
+
+
+class RigLimits(Limits, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A plan's limits, and those that need a rig's waveform. These are a limits file's keys."""
+
+    max_charge_nc: float = 20.0
+    """Charge in one phase of one contact. The default is for SIROF electrodes only."""
+    max_train_ms: float = 1000.0
+    max_duty_cycle: float = 0.5
+    """The share of time in trains or light, when they follow each other as fast as they may."""
+    min_spacing_mm: float = 1.2
+    """Manhattan distance between electrodes that fire together."""
+    max_light_ms: float = 200.0
+    max_leds: float = 1.0
+    max_cumulative_charge_uc: float | None = None
+    """Charge of all first phases that one electrode has passed, as the ledger counts it."""
+    max_temperature_rise_c: float | None = None
+    """Light stops for good when a thermistor is this much warmer than at the start."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_duty_cycle > 1:
+            raise InputError(f"max_duty_cycle is {self.max_duty_cycle:g}. Give a share up to 1.")
+
+    def refuse_above(self, name: str, value: float, what: str, remedy: str) -> None:
+        """Refuse `value` if it is over the limit called `name`, where that has one."""
+        limit = getattr(self, name)
+        # 120 µA for 5 ticks of 30 kHz is 20 nC, whatever the last bit says.
+        if limit is not None and not round(value, 9) <= limit:
+            raise LimitError(
+                f"{what} is {value:.9g}, above the limit {name} = {limit:g}. {remedy} "
+                "Only your lab's own limits file can raise a limit."
+            )
+
+
+def one_of(name: str, value: Any, choices: Sequence[Any]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} is {value!r}. Give one of {', '.join(map(repr, choices))}.")
 
 
 def positive(name: str, value: Any) -> float:

@@ -1,0 +1,36 @@
+"""A rig file's [task]: the software that runs trials, the display, and the timing."""
+
+from topojax_hardware.doses import Record
+from topojax_hardware.limits import one_of
+
+SOFTWARE = ("monkeylogic", "mworks", "psychopy")
+
+
+class Task(Record, frozen=True, kw_only=True):
+    """The sample, gap, choice and onset default to the microstimulation paper's."""
+
+    software: str
+    pixels_per_degree: float
+    refresh_hz: float
+    image_size_deg: float
+    choice_eccentricity_deg: float
+    ttl_port: int | str | None = None
+    """The output that is wired to the stimulator's trigger, as the task software names it."""
+    fixation_ms: float = 500.0
+    sample_ms: float = 200.0
+    gap_ms: float = 100.0
+    choice_ms: float = 400.0
+    stimulation_onset_ms: float = 75.0
+    """After the sample appears."""
+    intertrial_ms: float = 1000.0
+    reward_ms: float = 100.0
+
+    def __post_init__(self) -> None:
+        one_of("software", self.software, SOFTWARE)
+        self.require_positive(
+            "pixels_per_degree", "refresh_hz", "image_size_deg", "choice_eccentricity_deg"
+        )
+        self.require_positive("fixation_ms", "sample_ms", "choice_ms", "intertrial_ms", "reward_ms")
+        self.require_positive(
+            *(name for name in ("gap_ms", "stimulation_onset_ms") if getattr(self, name) != 0)
+        )
