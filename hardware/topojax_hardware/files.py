@@ -1,14 +1,21 @@
-"""Write results whole or not at all, and never over something that exists."""
+"""Write results whole or not at all, never over something that exists, and read them back."""
 
+import hashlib
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
 
 from topojax_hardware.errors import InputError
 
 PathLike = str | os.PathLike[str]
+R = TypeVar("R", bound=msgspec.Struct)
+
+MAX_JSON_BYTES = 2**29
 
 
 @contextmanager
@@ -42,6 +49,50 @@ def new_file(path: PathLike) -> Iterator[Path]:
     path = Path(path)
     with new_entries(path.parent, [path.name]) as scratch:
         yield scratch / path.name
+
+
+def sha256_of(path: PathLike) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def to_json(record: Any) -> bytes:
+    """Records, dictionaries and NumPy's values as indented JSON. NaN becomes null."""
+    text = msgspec.json.encode(record, enc_hook=lambda value: value.tolist())
+    return msgspec.json.format(text, indent=1) + b"\n"
+
+
+def save_json(path: PathLike, record: Any) -> None:
+    with new_file(path) as scratch:
+        scratch.write_bytes(to_json(record))
+
+
+class _Header(msgspec.Struct):
+    format: str
+    version: int
+
+
+def load_versioned(path: PathLike, kind: type[R], noun: str) -> R:
+    """Read JSON as `kind`, whose `format` and `version` default to those that can be read."""
+    path = Path(path)
+    if (size := path.stat().st_size) > MAX_JSON_BYTES:
+        raise InputError(f"{path} has {size:,} bytes; a {noun} has at most {MAX_JSON_BYTES:,}.")
+    known = {field.name: field.default for field in msgspec.structs.fields(kind)}
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        header = msgspec.json.decode(text, type=_Header)
+        if header.format == known["format"] and header.version != known["version"]:
+            raise InputError(
+                f"{path} is a {noun} of format version {header.version}, and this topojax reads "
+                f"version {known['version']}. Upgrade topojax."
+            )
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        if isinstance(error.__cause__, InputError):
+            raise type(error.__cause__)(f"{path}: {error}") from None
+        raise InputError(
+            f"{path} is not a valid {noun}: {error}. Give the file that topojax wrote, in UTF-8."
+        ) from None
 
 
 @contextmanager

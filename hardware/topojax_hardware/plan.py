@@ -1,17 +1,16 @@
 """The plan: what to stimulate and what to show. One that is over its limits cannot be made."""
 
 import math
-from pathlib import Path, PureWindowsPath
+from pathlib import PureWindowsPath
 from typing import Literal, Self
 
 import msgspec
 
 from topojax_hardware.errors import InputError
-from topojax_hardware.files import PathLike, new_file
+from topojax_hardware.files import PathLike, load_versioned, save_json, to_json
 from topojax_hardware.limits import Limits
 
 FORMAT_VERSION = 1
-MAX_FILE_BYTES = 2**29
 
 Method = Literal["electrical", "opto-excitation", "opto-suppression", "muscimol", "custom"]
 Role = Literal["planned", "random-site", "random-sequence"]
@@ -133,11 +132,6 @@ class Condition(_Record, frozen=True, kw_only=True):
                 )
 
 
-class _Header(msgspec.Struct):
-    format: Literal["topojax-plan"]
-    version: int
-
-
 class Plan(_Record, frozen=True, kw_only=True):
     """Conditions to run, with the limits that they were planned under and how they were made."""
 
@@ -174,33 +168,14 @@ class Plan(_Record, frozen=True, kw_only=True):
     def save(self, path: PathLike) -> None:
         """Write the plan as JSON, to a file that does not exist yet."""
         try:  # NumPy's scalars are welcome, but nothing that `load` would refuse
-            text = msgspec.json.encode(self, enc_hook=lambda scalar: scalar.item())
-            msgspec.json.decode(text, type=type(self))
+            msgspec.json.decode(to_json(self), type=type(self))
         except (AttributeError, ValueError) as error:
             raise InputError(f"The plan cannot be saved: {error}. Give text and numbers.") from None
-        with new_file(path) as scratch:
-            scratch.write_bytes(msgspec.json.format(text, indent=1) + b"\n")
+        save_json(path, self)
 
     @classmethod
     def load(cls, path: PathLike, limits: Limits | None = None) -> Self:
         """Read a plan, and check it against the reader's limits: a file cannot raise them."""
-        path = Path(path)
-        if (size := path.stat().st_size) > MAX_FILE_BYTES:
-            raise InputError(f"{path} has {size:,} bytes; a plan has at most {MAX_FILE_BYTES:,}.")
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-            version = msgspec.json.decode(text, type=_Header).version
-            if version != FORMAT_VERSION:
-                raise InputError(
-                    f"{path} is a plan of format version {version}, and this topojax reads "
-                    f"version {FORMAT_VERSION}. Upgrade topojax."
-                )
-            plan = msgspec.json.decode(text, type=cls)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            if isinstance(error.__cause__, InputError):
-                raise type(error.__cause__)(f"{path}: {error}") from None
-            raise InputError(
-                f"{path} is not a valid plan: {error}. Give a plan.json from topojax, in UTF-8."
-            ) from None
+        plan = load_versioned(path, cls, "plan")
         plan.check(limits or Limits())
         return plan

@@ -110,3 +110,13 @@ def owned(array: Any) -> Any:
 def decimals(values: Array) -> tuple[float, ...]:
     """The shortest decimals that give these values: 0.1, not 0.10000000149."""
     return tuple(float(str(value)) for value in np.ravel(np.asarray(values)))
+
+
+def numpy_rng(key: Any) -> np.random.Generator:
+    """NumPy's generator from a key, for draws of any size that are to compile nothing."""
+    check_key(key)
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def seeded_key(seed: int) -> jax.Array:
+    return jax.random.key(whole("seed", seed, 0, 2**32 - 1))

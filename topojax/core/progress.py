@@ -38,6 +38,16 @@ def stage(name: str) -> Iterator[None]:
         _stage.reset(token)
 
 
+@contextmanager
+def quiet() -> Iterator[None]:
+    """No bars for the loops inside the block: an outer loop's bar stands for them."""
+    token = _bars.set(None)
+    try:
+        yield
+    finally:
+        _bars.reset(token)
+
+
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
     """Iterate, and advance a bar if bars are shown."""
     bars = _bars.get()

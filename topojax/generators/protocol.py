@@ -1,5 +1,6 @@
 """What topojax needs of an image generator."""
 
+from collections.abc import Iterator
 from typing import Any, Protocol, Self, runtime_checkable
 
 import jax
@@ -10,9 +11,11 @@ from jaxtyping import Float
 from topojax.core.batches import map_images
 from topojax.core.checks import Array, Numbers, floats
 from topojax.core.numerics import EXACT, norm
+from topojax.core.progress import quiet
 from topojax.core.pytree import pytree
 from topojax_hardware import InputError
 
+DRAWN_AT_ONCE = 252
 PRIOR_SAMPLES = 8192
 PRIOR_QUANTILE = 0.99
 
@@ -46,6 +49,19 @@ def render(generator: Generator, latents: Numbers) -> Float[Array, "... height w
     rows = checked_latents(generator, latents)
     images = map_images(_render, (generator,), rows.reshape(-1, rows.shape[-1]), "drawing images")
     return images.reshape(*rows.shape[:-1], *images.shape[1:])
+
+
+def draw(generator: Generator, latents: Numbers) -> Iterator[np.ndarray]:
+    """The image of each of `(image, latent)` latents in turn, without holding them all."""
+    rows = checked_latents(generator, latents, "image")
+    for start in range(0, len(rows), DRAWN_AT_ONCE):
+        with quiet():
+            images = render(generator, rows[start : start + DRAWN_AT_ONCE])
+        yield from np.asarray(images)
+
+
+def to_8_bit(images: Array) -> np.ndarray:
+    return np.rint(255 * np.clip(np.asarray(images), 0, 1)).astype(np.uint8)
 
 
 @jax.jit

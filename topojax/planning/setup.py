@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from topojax.core.checks import floats, whole
+from topojax.core.checks import floats, seeded_key, whole
 from topojax.core.progress import stage
 from topojax.generators.embedded import FACE_CLASSES, ClassGAN
 from topojax.maps import patch_centre, selectivity
@@ -58,7 +58,7 @@ def set_up(model: TDANN, generator: ClassGAN, options: TaskOptions) -> Setup:
         )
         return Setup(task.using(options.backend))
 
-    seed = jax.random.key(whole("seed", options.seed, 0, 2**32 - 1))
+    seed = seeded_key(options.seed)
     reference_key, face_key, random_key = jax.random.split(seed, 3)
     count = whole("sequences", options.sequences, high=MAX_SEQUENCES)
     candidates = whole("candidates", options.candidates, count, MAX_REFERENCE_IMAGES)

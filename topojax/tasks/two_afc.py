@@ -90,18 +90,30 @@ class TwoAFC:
         folder: PathLike,
         *,
         levels: Numbers | None = None,
+        **options: Any,
+    ) -> Self:
+        """`from_files` on a folder of numbered images; docs/formats.md has the layouts."""
+        files = find_sequences(folder, evenly_numbered=levels is None)
+        return cls.from_files(model, files, levels=levels, **options)
+
+    @classmethod
+    def from_files(
+        cls,
+        model: TDANN,
+        files: Sequence[Sequence[Path]],
+        *,
+        levels: Numbers | None = None,
         layer: str = IT,
         readout: str = IT,
         noise: Numbers | None = None,
         activation_per_hz: Numbers | None = None,
         similarity: Similarity = "pearson",
     ) -> Self:
-        """From a folder of numbered images; docs/formats.md has the layouts.
+        """From a list of image files for each sequence.
 
-        The defaults are calibrated on the embedded generator, so that folders compare. Give
+        The defaults are calibrated on the embedded generator, so that sets of files compare. Give
         `levels` where the images are not evenly spaced.
         """
-        files = find_sequences(folder, evenly_numbered=levels is None)
         task = assign(object.__new__(cls), levels=_levels(levels, len(files[0])))
         task._set_model(
             model, load_generator(), layer, readout, noise, activation_per_hz, similarity
@@ -167,6 +179,16 @@ class TwoAFC:
         values = checked_latents(self.generator, latents, f"sequence, {len(self.levels)}")
         seen = self.model.respond(self.generator, values, (self.layer, self.readout))
         return evolve(self._seeing(seen), sequences=Sequences(values))
+
+    def with_activations(self, sequences: Sequences, activations: Array) -> Self:
+        """`with_latents`, where the perturbed layer's responses to the images are known already."""
+        shape = f"{len(sequences)}, {len(self.levels)}, {len(self.sheet)}"
+        seen = {self.layer: floats("activations", activations, shape)}
+        if self.model is not None and self.layer != self.readout:
+            flat = seen[self.layer].reshape(-1, len(self.sheet))
+            resumed = self.model.resume(flat, self.layer, self.readout)
+            seen[self.readout] = resumed.reshape(*activations.shape[:2], -1)
+        return evolve(self._seeing(seen), sequences=sequences)
 
     def with_files(self, files: Sequence[Sequence[Path]]) -> Self:
         """The same task and constants on image files: a list of levels for each sequence."""
@@ -240,9 +262,15 @@ class TwoAFC:
 
     def delta_auc_of(self, shift: Float[Array, "... sequence level"]) -> Float[jax.Array, "..."]:
         """ΔAUC for a known `margin_shift`."""
+        return area_under(self._change(shift).mean(-2), self.levels)
+
+    def delta_auc_by_sequence(self, perturbation: Perturbation) -> Float[jax.Array, "... sequence"]:
+        """What each sequence alone would give. `delta_auc` is their mean."""
+        return area_under(self._change(self.margin_shift(perturbation)), self.levels)
+
+    def _change(self, shift: Array) -> jax.Array:
         sham, perturbed = (choice.p_last(self.margins + by, self.noise) for by in (0, shift))
-        change = clear_residue(perturbed - sham, jnp.broadcast_to(shift == 0, perturbed.shape))
-        return area_under(change.mean(-2), self.levels)
+        return clear_residue(perturbed - sham, jnp.broadcast_to(shift == 0, perturbed.shape))
 
     def margin_shift(
         self, perturbation: Perturbation, columns: Columns | None = None
