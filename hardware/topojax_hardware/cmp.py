@@ -75,7 +75,7 @@ def _sites(lines: Iterable[str], source: str) -> tuple[list[Site], bool]:
             continue
         elif all(re.fullmatch(form, cells.get(key, "")) for key, form in NEEDED.items()):
             rest = words[len(columns) :] if columns[-1] == "label" else []
-            label = " ".join([cells.get("label", ""), *rest])
+            label = " ".join([cells.get("label", ""), *rest]).partition("//")[0].strip()
             channel = _channel(cells["bank"].upper(), int(cells["pin"]), f"{source}, line {number}")
             sites.append(Site(int(cells["col"]), int(cells["row"]), channel, label))
         elif described or sites:

@@ -2,16 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from topojax_hardware import InputError
 from topojax_hardware.files import PathLike
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
+# Whatever a file is called, Pillow would otherwise hand PostScript in it to an interpreter.
+FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+HIDDEN = (".", "__MACOSX")
 MAX_IMAGES = 10_000
 MAX_PIXELS = 2**26
 SCREEN_GREY = (128, 128, 128)
@@ -22,31 +27,58 @@ NUMBER = re.compile(r"((?:(?<![^\W_])[-+])?\d+(?:\.\d+)?)")
 
 def read_images(paths: Sequence[Path], size: int) -> np.ndarray:
     """8-bit `(image, size, size, 3)`, as on a mid-grey screen: nothing is cropped or stretched."""
-    return np.stack([_square(read_image(path), size) for path in paths])
+    return np.stack([square(read_image(path), size) for path in paths])
 
 
-def read_image(path: Path) -> Image.Image:
-    """An upright 8-bit RGB image, with mid-grey behind what is transparent."""
+def read_image(path: PathLike, contents: bytes | None = None) -> Image.Image:
+    """An upright 8-bit RGB image, with mid-grey behind what is transparent.
+
+    Given its `contents`, the file is not opened, and `path` only names it in messages.
+    """
+    with _opened(path, contents) as opened:
+        image = ImageOps.exif_transpose(opened)
+        if _is_16_bit(opened):  # Pillow would clip these at 255, not scale them
+            image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+        if image.has_transparency_data:
+            screen = Image.new("RGBA", image.size, SCREEN_GREY)
+            image = Image.alpha_composite(screen, image.convert("RGBA"))
+        return image.convert("RGB")
+
+
+def check_image(path: PathLike, contents: bytes) -> None:
+    """Refuse a file that is cut short or damaged, with as little decoding as its format allows."""
+    with _opened(path, contents) as opened:
+        if opened.format == "PNG":  # the one format with checksums
+            opened.verify()
+        else:
+            opened.draft(None, (1, 1))
+            opened.load()
+
+
+def square(image: Image.Image, size: int) -> np.ndarray:
+    if 2 * size * min(image.size) <= max(image.size):  # Pillow would scale it to no pixels
+        image = image.resize((size, 1) if image.width > image.height else (1, size))
+    return np.asarray(ImageOps.pad(image, (size, size), Image.Resampling.BILINEAR, SCREEN_GREY))
+
+
+@contextmanager
+def _opened(path: PathLike, contents: bytes | None) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as opened:
+        with Image.open(path if contents is None else BytesIO(contents), formats=FORMATS) as opened:
             if opened.width * opened.height > MAX_PIXELS:
                 raise ValueError(f"it has {opened.size} pixels, and the limit is {MAX_PIXELS:,}")
-            deep = opened.mode.startswith("I;16") or (opened.mode, opened.format) == ("I", "PPM")
-            if opened.mode in ("I", "F") and not deep:
+            if opened.mode in ("I", "F") and not _is_16_bit(opened):
                 raise ValueError("its 32-bit pixels do not say which value is white")
             if getattr(opened, "n_frames", 1) > 1 and opened.format != "MPO":
                 raise ValueError("it holds several frames")
-            image = ImageOps.exif_transpose(opened)
-            if deep:  # Pillow would clip these at 255, not scale them
-                image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
-            screen = Image.new("RGBA", image.size, SCREEN_GREY)
-            return Image.alpha_composite(screen, image.convert("RGBA")).convert("RGB")
+            yield opened
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read {path}: {error}. Save it again as a PNG.") from None
+        cause = "it is damaged, or no image" if isinstance(error, UnidentifiedImageError) else error
+        raise InputError(f"Cannot read {path}: {cause}. Save it again as a PNG.") from None
 
 
-def _square(image: Image.Image, size: int) -> np.ndarray:
-    return np.asarray(ImageOps.pad(image, (size, size), Image.Resampling.BILINEAR, SCREEN_GREY))
+def _is_16_bit(image: Image.Image) -> bool:
+    return image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
 
 
 def find_sequences(folder: PathLike, evenly_numbered: bool = True) -> tuple[tuple[Path, ...], ...]:
@@ -89,7 +121,7 @@ def _listed(levels: Iterable[float]) -> str:
 
 
 def _visible(folder: Path) -> list[Path]:
-    entries = (entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
+    entries = (entry for entry in folder.iterdir() if not entry.name.startswith(HIDDEN))
     return sorted(entries, key=lambda entry: (_words(entry.name), _numbers(entry.name), entry.name))
 
 
