@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ from topojax_hardware.files import PathLike, new_file
 from topojax_hardware.tables import Table, read_table, text_lines
 
 MAX_BYTES = 10**7
+MAX_ELECTRODES = 16_384
 SPAN_MM = (0.05, 100.0)
 """An array that is smaller or larger than this was given in another unit."""
 UNITS_PER_MM = {"mm": 1, "um": 1000, "µm": 1000, "microns": 1000}
@@ -53,9 +55,7 @@ def load_array(source: PathLike, array: str | None = None) -> ArrayMap:
     """One array from a .cmp, a CSV or a name such as "8x8". `array` picks among several."""
     arrays = load_arrays(source)
     chosen = [
-        found
-        for name, found in arrays.items()
-        if array is None or name.casefold() == array.strip().casefold()
+        found for name, found in arrays.items() if array is None or _plain(name) == _plain(array)
     ]
     if len(chosen) != 1:
         problem = f"holds {len(arrays)} arrays" if array is None else f"has no array {array!r}"
@@ -139,8 +139,10 @@ def _electrodes(sites: Sequence[Site]) -> list[Electrode]:
 
 
 def _from_table(table: Table, name: str) -> dict[str, list[Electrode]]:
-    if not len(table):
-        raise InputError(f"{table.source} has no electrodes. Give one row an electrode.")
+    if not 1 <= len(table) <= MAX_ELECTRODES:
+        raise InputError(
+            f"{table.source} has {len(table):,} electrodes. Give 1 to {MAX_ELECTRODES:,}."
+        )
     channels = table.integers(table.find(*CHANNEL) or CHANNEL[0])
     x_mm, y_mm = _millimetres(table, "x"), _millimetres(table, "y")
     labels, names = _texts(table, "label"), _texts(table, "array")
@@ -150,8 +152,13 @@ def _from_table(table: Table, name: str) -> dict[str, list[Electrode]]:
     spelling: dict[str, str] = {}
     for channel, x, y, label, array in zip(channels, x_mm, y_mm, labels, names, strict=True):
         electrode = Electrode(channel=channel, x_mm=x, y_mm=y, label=label)
-        arrays[spelling.setdefault(array.casefold(), array or name)].append(electrode)
+        arrays[spelling.setdefault(_plain(array), array or name)].append(electrode)
     return arrays
+
+
+def _plain(name: str) -> str:
+    """The same for one name however it is typed, so that a slip does not cut an array in two."""
+    return unicodedata.normalize("NFKC", name).casefold().strip(" .")
 
 
 def _texts(table: Table, name: str) -> list[str]:

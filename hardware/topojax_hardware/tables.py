@@ -30,20 +30,22 @@ FLAGS = {
 # A column is kept as a few long strings, with this between the cells. A string for each cell
 # would take ten times the memory of the file.
 BETWEEN = "\0"
-CELLS_A_BLOCK = 100_000
+ROWS_A_BLOCK = 128
 
 
 class Table:
     """Named columns of equal length. Names match whatever their case, spaces and hyphens."""
 
-    def __init__(self, rows: Iterator[Row], source: str, required: Required = ()) -> None:
+    def __init__(
+        self, rows: Iterator[Row], source: str, required: Required, separator: str = ""
+    ) -> None:
         head = list(islice(rows, MAX_TITLE_ROWS))
         start = _header_index([cells for _, cells in head], required)
         if start is None:
             raise InputError(_no_header(source, [cells for _, cells in head], required))
         line, header = head[start]
         header = header[: max(index for index, name in enumerate(header) if name.strip()) + 1]
-        self.source = source
+        self.source, self._separator = source, separator
         self.lines: list[int] = []
         """Each row's line in the file, from 1."""
         columns = self._columns(chain(head[start + 1 :], rows), len(header))
@@ -123,7 +125,7 @@ class Table:
     def _columns(self, rows: Iterator[Row], width: int) -> list[list[str]]:
         columns: list[list[str]] = [[] for _ in range(width)]
         filled = self._data_rows(rows, width)
-        while block := list(islice(filled, max(CELLS_A_BLOCK // width, 16))):
+        while block := list(islice(filled, ROWS_A_BLOCK)):
             for column, cells in zip(columns, zip(*block, strict=False), strict=False):
                 column.append(BETWEEN.join(cells))
                 if column[-1].count(BETWEEN) >= len(block):
@@ -156,9 +158,9 @@ class Table:
     def _check_decimal_mark(self, name: str, text: str) -> None:
         """Take 1,234 or 1.234 as a fraction only where other values show that it is one."""
         marks = [mark for mark in ",." if mark in text]
-        if not marks or (len(marks) == 1 and _has_fraction(text, marks[0])):
-            return
-        if len(marks) == 1 and (marks[0] == ",") == self._has_decimal_commas:
+        if not marks or (
+            len(marks) == 1 and (_has_fraction(text, marks[0]) or marks[0] == self._decimal_mark)
+        ):
             return
         row = text.count(BETWEEN, 0, text.index(marks[0]))
         if math.isfinite(_number(self._cells(text)[row].replace(",", "."))):
@@ -170,10 +172,13 @@ class Table:
             )
 
     @cached_property
-    def _has_decimal_commas(self) -> bool:
+    def _decimal_mark(self) -> str | None:
         blocks = list(chain.from_iterable(self._blocks.values()))
         commas, points = (any(_has_fraction(block, mark) for block in blocks) for mark in ",.")
-        return commas and not points
+        if points or commas:
+            return "." if points else ","
+        # Spreadsheets save semicolons in the countries where a point groups thousands.
+        return None if self._separator == ";" else "."
 
 
 def read_table(path: PathLike, required: Required = (), max_bytes: int = MAX_BYTES) -> Table:
@@ -184,7 +189,7 @@ def read_table(path: PathLike, required: Required = (), max_bytes: int = MAX_BYT
     if stated:
         head[0] = ""
     separator = stated[1] if stated else max(",\t;", key=lambda each: _fit(head, each, required))
-    return Table(_rows(chain(head, lines), separator, str(path)), str(path), required)
+    return Table(_rows(chain(head, lines), separator, str(path)), str(path), required, separator)
 
 
 def text_lines(path: PathLike, max_bytes: int) -> Iterator[str]:

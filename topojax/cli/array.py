@@ -58,7 +58,7 @@ def _draw(maps: list[ArrayMap], out: Path) -> None:
     with new_file(out) as scratch:
         from topojax.viz.wiring import wiring_figure
 
-        wiring_figure(maps).savefig(scratch)
+        wiring_figure(maps).savefig(scratch, bbox_inches="tight")
 
 
 def _as_text(array_map: ArrayMap) -> str:
