@@ -1,5 +1,12 @@
 """Small rigs and plans for the tests of the hardware package."""
 
+import io
+from contextlib import chdir, redirect_stdout
+from unittest.mock import patch
+
+import pytest
+
+from topojax_hardware.cli import main
 from topojax_hardware.plan import Condition, Contact, MappedElectrode, Plan
 from topojax_hardware.rig import Rig
 from topojax_hardware.rigfile import toml_text
@@ -45,7 +52,7 @@ def make_rig(folder, kind="intan-rhx", limits=None, **changes):
     else:
         tables |= {"array": array | {"coating": "sirof"}, "waveform": WAVEFORM}
     for name, change in changes.items():
-        tables[name] = change and tables.get(name, {}) | change
+        tables[name] = None if change is None else tables.get(name, {}) | change
     if limits is not None:
         (folder / "limits.toml").write_text(toml_text(limits))
         tables["limits"] = "limits.toml"
@@ -79,3 +86,16 @@ def make_plan(rig, *conditions, name="site", frequency_hz=300, **options):
         ),
         **options,
     )
+
+
+def rig_command(folder, line, stdin=None):
+    """Run topojax-rig, with one Enter as its input. Returns its status or message, and output."""
+    with (
+        chdir(folder),
+        patch("sys.argv", ["topojax-rig", *line.split()]),
+        patch("sys.stdin", stdin or io.StringIO("\n")),
+        redirect_stdout(io.StringIO()) as output,
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    return ended.value.code, output.getvalue()

@@ -9,7 +9,7 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
-from topojax_hardware.arrays import ArrayMap, load_array
+from topojax_hardware.arrays import ArrayMap, grid_side, load_array, load_arrays
 from topojax_hardware.devices import Device, Electrical
 from topojax_hardware.devices.calibration import Curve, read_calibration
 from topojax_hardware.doses import Light, Waveform, exact
@@ -114,6 +114,8 @@ class Rig:
     def copy_to(self, folder: PathLike) -> Path:
         """Write rig.toml and copies of the files that it names, and return its path."""
         tables = msgspec.to_builtins(self.stated)
+        if len(load_arrays(_map_source(self.path.parent, self.stated.array.map))) == 1:
+            tables["array"]["name"] = None  # it may be the file's, which changes
         sources = {}
         for table, key in (
             (tables, "limits"),
@@ -121,7 +123,8 @@ class Rig:
             (tables["array"], "wiring"),
             (tables["light"] or {}, "calibration"),
         ):
-            if table.get(key) and (source := self.path.parent / table[key]).is_file():
+            if table.get(key) and not (key == "map" and grid_side(table[key])):
+                source = self.path.parent / table[key]
                 suffix = source.suffix if source.suffix[1:].isalnum() else ""
                 table[key] = f"rig_{key}{suffix}"
                 sources[table[key]] = source
@@ -151,9 +154,7 @@ def write_simulated_rig(
 
 
 def _map_source(folder: Path, name: str) -> Path | str:
-    """A file beside the rig file, or else the name of a grid."""
-    is_path = (folder / name).is_file() or Path(name).suffix[1:].isalpha()
-    return folder / name if is_path else name
+    return name if grid_side(name) else folder / name
 
 
 def _wiring(path: Path, stated: RigFile, array: ArrayMap) -> dict[int, str]:

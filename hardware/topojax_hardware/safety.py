@@ -105,7 +105,7 @@ class Program:
             return device.files(
                 self.flashes, self.lockout_ms, self.rig.limits.max_temperature_rise_c
             )
-        return device.files(self.trains, self.lockout_ms, self.rig.wiring.values())
+        return device.files(self.trains, self.lockout_ms)
 
     def _output(self, contact: Contact) -> Output:
         rig, device, channel = self.rig, self.rig.stimulator, contact.channel

@@ -71,12 +71,13 @@ class Electrical(Settings, frozen=True, kw_only=True):
                 f"Pulses of {delivered.pulse_us:g} µs run into each other at "
                 f"{delivered.frequency_hz:g} Hz. Use a shorter pulse or a lower frequency."
             )
-        if delivered.current_ua < (1 - MAX_ROUNDING_LOSS) * train.current_ua:
-            raise InputError(
-                f"{train.current_ua:g} µA would become {delivered.current_ua:g} in steps of "
-                f"{self.current_step_ua:g} µA, too far from what was predicted. Use a finer step, "
-                "or plan again with --rig."
-            )
+        for name in ("current_ua", "frequency_hz"):
+            asked, given = getattr(train, name), getattr(delivered, name)
+            if given < (1 - MAX_ROUNDING_LOSS) * asked:
+                raise InputError(
+                    f"{name} {asked:g} would become {given:g} in the steps of {self.kind}, too "
+                    "far from what was predicted. Use finer steps, or plan on whole ones."
+                )
         return delivered
 
 

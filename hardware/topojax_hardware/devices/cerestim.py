@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any, ClassVar
 
@@ -76,7 +76,5 @@ class CereStim(Electrical, frozen=True, kw_only=True, tag="cerestim"):
         ]
         return {"patterns": patterns, "group": group, "trigger": "trigger_rising"}
 
-    def files(
-        self, trains: Mapping[str, Train], lockout_ms: float, wired: Iterable[str]
-    ) -> dict[str, str]:
+    def files(self, trains: Mapping[str, Train], lockout_ms: float) -> dict[str, str]:
         return {"cerestim.json": json.dumps(self.script(trains), indent=1) + "\n"}

@@ -1,7 +1,7 @@
 """Intan's stimulation and recording controller, as the RHX software's TCP commands set it."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import ClassVar
 
@@ -85,11 +85,9 @@ class IntanRhx(Electrical, frozen=True, kw_only=True, tag="intan-rhx"):
             for name, value in settings.items()
         }
 
-    def files(
-        self, trains: Mapping[str, Train], lockout_ms: float, wired: Iterable[str]
-    ) -> dict[str, str]:
+    def files(self, trains: Mapping[str, Train], lockout_ms: float) -> dict[str, str]:
         """Commands that program a stopped controller. They do not start it."""
-        commands = [f"set {channel}.StimEnabled False" for channel in wired]
+        commands = [f"set {channel}.StimEnabled False" for channel in CHANNELS.values()]
         for channel, train in trains.items():
             settings = self.parameters(train, lockout_ms)
             commands += [f"set {channel}.{name} {value}" for name, value in settings.items()]

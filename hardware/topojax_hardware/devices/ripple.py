@@ -1,7 +1,7 @@
 """Ripple's stimulating front ends, as a string for xippmex. topojax never connects to one."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import ClassVar
 
@@ -49,9 +49,7 @@ class Ripple(Electrical, frozen=True, kw_only=True, tag="ripple"):
             "PL": "1" if train.polarity == CATHODIC_FIRST else "0",
         }
 
-    def files(
-        self, trains: Mapping[str, Train], lockout_ms: float, wired: Iterable[str]
-    ) -> dict[str, str]:
+    def files(self, trains: Mapping[str, Train], lockout_ms: float) -> dict[str, str]:
         script = (
             "% Amp counts steps. At any other step size than step_ua the current is wrong: set\n"
             "% the front end's resolution to it, and measure the current on the bench.\n"

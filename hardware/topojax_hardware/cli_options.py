@@ -1,0 +1,66 @@
+"""What the commands share: a plan with its rig, one condition of it, and how they are shown."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from topojax_hardware.errors import InputError
+from topojax_hardware.plan import Plan
+from topojax_hardware.rig import RIG_NAME, Rig
+from topojax_hardware.safety import Program, programs
+
+Source = Annotated[
+    Path, typer.Argument(metavar="PLAN", help="A plan.json, or a folder from `topojax export`.")
+]
+RigPath = Annotated[Path | None, typer.Option("--rig", help="A rig file. A bundle has its own.")]
+Which = Annotated[
+    str | None, typer.Option(help="A condition's name or number, where the plan has several.")
+]
+
+
+def open_plan(source: Path, rig_path: Path | None) -> tuple[Plan, Rig | None]:
+    """A plan whose images are intact, and the rig that was given or is in its bundle."""
+    if source.is_dir():
+        if rig_path is None and (source / RIG_NAME).exists():
+            rig_path = source / RIG_NAME
+        source /= "plan.json"
+    rig = None if rig_path is None else Rig.load(rig_path)
+    plan = Plan.load(source, rig.limits if rig else None)
+    sequences = [sequence for condition in plan.conditions for sequence in condition.sequences]
+    hashes = (pair for each in sequences for pair in zip(each.images, each.sha256, strict=True))
+    for image, sha256 in dict.fromkeys(hashes):
+        if hashlib.sha256((source.parent / image).read_bytes()).hexdigest() != sha256:
+            raise InputError(f"{image} is not the image that was planned. Copy it again.")
+    return plan, rig
+
+
+def open_program(source: Path, rig_path: Path | None, which: str | None) -> Program:
+    """One condition's program, made and checked afresh."""
+    plan, rig = open_plan(source, rig_path)
+    if rig is None:
+        raise InputError(f"{source} comes with no rig file. Give your lab's with --rig.")
+    made = programs(plan, rig)
+    chosen = [program for program in made if which in (None, program.condition.name)]
+    chosen = chosen or [program for number, program in enumerate(made, 1) if str(number) == which]
+    if len(chosen) != 1:
+        names = ", ".join(f"{n} {each.name!r}" for n, each in enumerate(plan.conditions, 1))
+        raise InputError(f"Say which one with --condition, by number or name: {names}.")
+    return chosen[0]
+
+
+def describe(program: Program) -> str:
+    lines = []
+    for output in program.outputs:
+        device = program.rig.stimulator.kind
+        lines.append(f"  channel {output.channel}, which is {output.device_channel} on {device}")
+        lines.append(f"    {'':<16}{'requested':>16}{'delivered':>16}")
+        for name, requested in output.requested.settings.items():
+            values = (requested, output.delivered.settings[name])
+            texts = (
+                f"{v:.6g}" if isinstance(v, float) else "-" if v is None else v for v in values
+            )
+            lines.append("    {:<16}{:>16}{:>16}".format(name, *texts))
+    lines.append(f"  Triggers must be at least {program.min_interval_ms:.6g} ms apart.")
+    return "\n".join(lines + [f"  Warning: {warning}" for warning in program.warnings])
