@@ -107,8 +107,8 @@ class Recording:
         if self.channels is None:
             raise InputError(
                 f"{self.source} does not say which channel of {array_map.name} each of its "
-                f"{self.responses.shape[1]} columns is. Give them in the columns' order with "
-                f"--channels, as in --channels 1-{self.responses.shape[1]}."
+                f"{self.responses.shape[1]} columns is. Give each column's channel with "
+                f"--channels; if they are in order from 1, that is 1-{self.responses.shape[1]}."
             )
         self._check_numbering(set(self.channels), array_map)
         column_of = {channel: column for column, channel in enumerate(self.channels)}
@@ -129,8 +129,8 @@ class Recording:
         from scipy.sparse import csr_array
 
         rows = np.arange(len(values))
-        members = (np.ones(len(rows), dtype), (self.image_index, rows))
-        return csr_array(members, shape=(self.image_count, len(rows))) @ values
+        shape = (self.image_count, len(rows))
+        return csr_array((np.ones(len(rows), dtype), (self.image_index, rows)), shape) @ values
 
     def _check_numbering(self, ours: set[int], array_map: ArrayMap) -> None:
         theirs = set(array_map.channels)

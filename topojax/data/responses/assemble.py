@@ -8,7 +8,7 @@ import numpy as np
 from topojax.data.recording import Recording
 from topojax.data.responses.columns import choose_columns
 from topojax.data.responses.options import ReadOptions
-from topojax.data.responses.rows import identify_rows
+from topojax.data.responses.rows import Rows, identify_rows
 from topojax.data.responses.stack import (
     BLOCK_VALUES,
     MAX_COLUMNS,
@@ -56,6 +56,12 @@ def assemble(stack: Stack, options: ReadOptions, image_count: int | None, source
     images = identify_rows(stack.labels, options, row_axis, rows, image_count)
 
     values = _read(stack, axes, columns.index, weights)[images.order]
+    for row in images.twins:
+        if not stack.loose_repetitions or values[row].tobytes() == values[row + 1].tobytes():
+            raise InputError(
+                f"two rows have the image {images.name(images.index[row])} and the same "
+                "repetition. Remove the copy, or number its repetitions through the whole file."
+            )
     responses = values.reshape(-1, len(columns.index))
     shown = ~np.isnan(responses).all(axis=1)  # the rest is padding
     if not shown.any():
@@ -70,7 +76,7 @@ def assemble(stack: Stack, options: ReadOptions, image_count: int | None, source
         positions_mm=columns.positions_mm,
         source=source,
     )
-    _check_values(recording)
+    _check_values(recording, images)
     return recording
 
 
@@ -114,9 +120,10 @@ def _unknown_axes(stack: Stack, options: ReadOptions, image_count: int | None) -
     if image_count is not None:
         fits = {0: "no axis has", 1: "one axis has"}.get(shape.count(image_count), "two axes have")
         why += f"; there are {image_count:,} images, and {fits} that length"
+        why += ". Check that they are the ones shown" * (image_count not in shape)
     return (
-        f"the responses have the shape {shape} and {why}. Check that the images belong to them, "
-        f"and name the axes in order, as in --axes {example}."
+        f"the responses have the shape {shape} and {why}. Name the axes in order, as in "
+        f"--axes {example}."
     )
 
 
@@ -150,11 +157,10 @@ def _read(stack: Stack, axes: list[str], columns: np.ndarray, weights: np.ndarra
     return values
 
 
-def _check_values(recording: Recording) -> None:
+def _check_values(recording: Recording, images: Rows) -> None:
     if len(infinite := np.argwhere(np.isinf(recording.responses))):
         row, column = infinite[0]
-        index = recording.image_index[row]
-        image = recording.image_ids[index] if recording.image_ids else index + 1
+        image = images.name(recording.image_index[row])
         raise InputError(
             f"the response to image {image} on {'channel ' * bool(recording.channels)}"
             f"{recording.labels()[column]} is infinite. Write NaN for a missing value."

@@ -2,8 +2,8 @@
 
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,8 @@ LIST_FILE = re.compile(r"(.+\.(?:mat|npy|npz|csv|tsv|txt))(?::(.+))?", re.IGNORE
 MAX_LIST_BYTES = 10**7
 
 
-class Columns(NamedTuple):
+@dataclass(frozen=True)
+class Columns:
     index: np.ndarray
     """The file's columns to keep, in the order of their channels where those are known."""
     channels: tuple[int, ...] | None
@@ -38,14 +39,14 @@ class Columns(NamedTuple):
 
 
 def choose_columns(labels: Labels, options: ReadOptions, width: int) -> Columns:
-    groups = labels.first(GROUP, width, "columns")
+    groups = labels.fitting(GROUP, width)
     groups = np.full(width, "") if groups is None else texts(groups)
     index = np.arange(width)
     if options.group is not None:
         index = np.flatnonzero(groups == options.group)
         if not len(index):
-            arrays = listed(sorted(set(groups) - {""}))
-            raise InputError(f"--group is {options.group!r}, and as arrays it names {arrays}.")
+            named = listed(sorted(set(groups) - {""}))
+            raise InputError(f"--group is {options.group!r}, and as arrays it names {named}.")
     channels = _channels(labels, options, index, width)
     if channels is not None and (twice := channels[occurrences(channels) > 0]).size:
         arrays = set(groups[index[channels == twice[0]]])
@@ -58,7 +59,7 @@ def choose_columns(labels: Labels, options: ReadOptions, width: int) -> Columns:
         held = np.arange(len(index)) + 1 if channels is None else channels
         index, channels = _take(options.take, index, held)
     if channels is None:
-        names = labels.first((*CHANNEL, *COLUMN_NAME), width, "columns")
+        names = labels.fitting((*CHANNEL, *COLUMN_NAME), width)
         named = None if names is None else tuple(texts(names)[index])
         return Columns(index, None, named, _positions_mm(labels, width, index))
     index, numbers = index[np.argsort(channels)], tuple(sorted(channels.tolist()))

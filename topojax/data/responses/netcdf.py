@@ -10,9 +10,14 @@ import xarray as xr
 
 from topojax.data.recording import Recording
 from topojax.data.responses.options import ReadOptions
-from topojax.data.responses.stack import Labels, Stack, check_size, pick_responses, variables_of
-
-OF_NEUROIDS = ("channel", "column_name", "x_mm", "y_mm")
+from topojax.data.responses.stack import (
+    OF_COLUMNS,
+    Labels,
+    Stack,
+    check_size,
+    pick_responses,
+    variables_of,
+)
 
 
 @contextmanager
@@ -35,14 +40,14 @@ def open_stack(path: Path, options: ReadOptions) -> Iterator[Stack]:
             if values.dims and set(values.dims) <= set(responses.dims)
         ]
         axes = list(map(str, responses.dims))
-        yield Stack(data=responses, axes=axes, labels=Labels(names, load))
+        yield Stack(data=responses, axes=axes, labels=Labels(names, load), loose_repetitions=True)
 
 
 def write_nc(path: Path, recording: Recording) -> None:
     variables = variables_of(recording)
     responses = variables.pop("responses")
     coords = {
-        name: ("neuroid" if name in OF_NEUROIDS else "presentation", values)
+        name: ("neuroid" if name in OF_COLUMNS else "presentation", values)
         for name, values in variables.items()
     }
     coords["neuroid_id"] = ("neuroid", np.array(recording.labels()))

@@ -1,6 +1,6 @@
 """Which image each row answers, and the rows' canonical order."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,15 +21,21 @@ from topojax.data.responses.stack import (
 from topojax_hardware import InputError
 
 
-class Rows(NamedTuple):
+@dataclass(frozen=True)
+class Rows:
     order: np.ndarray
     """The file's rows to keep: by image, then by repetition or else as the file has them."""
     index: np.ndarray
     count: int
     ids: tuple[str, ...] | None
+    twins: tuple[int, ...] = ()
+    """The places in `order` of rows whose image and repetition the next row has too."""
+
+    def name(self, index: int) -> str:
+        return repr(self.ids[index]) if self.ids else str(index + 1)
 
 
-def image_label(labels: Labels, options: ReadOptions) -> tuple[str | None, bool]:
+def _image_label(labels: Labels, options: ReadOptions) -> tuple[str | None, bool]:
     """What says which image was shown, and whether it holds places from 1 rather than ids."""
     if options.image_number is not None:
         return options.image_number, True
@@ -41,7 +47,7 @@ def image_label(labels: Labels, options: ReadOptions) -> tuple[str | None, bool]
 def identify_rows(
     labels: Labels, options: ReadOptions, axis: str, length: int, image_count: int | None
 ) -> Rows:
-    name, numbered = image_label(labels, options)
+    name, numbered = _image_label(labels, options)
     if name is None:
         if axis == "presentation":
             raise InputError(
@@ -73,16 +79,13 @@ def identify_rows(
         repeat = occurrences(index) if axis == "presentation" else np.zeros_like(index)
     order = np.lexsort((repeat, index))
     order = order[index[order] >= 0]
-    if len(twice := order[1:][(np.diff(index[order]) == 0) & (np.diff(repeat[order]) == 0)]):
-        image = texts(values)[twice[0]]
+    twins = np.flatnonzero((np.diff(index[order]) == 0) & (np.diff(repeat[order]) == 0))
+    if len(twins) and axis == "image":
         raise InputError(
-            f"the image {image!r} is twice on the image axis. Give each its own id or, if these "
-            "are repeats, call that axis presentation in --axes."
-            if repetition is None
-            else f"the image {image!r} has repetition {texts(repetition)[twice[0]]!r} twice. "
-            "Remove the copy, or number each image's repetitions through the whole file."
+            f"the image {texts(values)[order[twins[0]]]!r} is twice on the image axis. Give each "
+            "its own id or, if these are repeats, call that axis presentation in --axes."
         )
-    return Rows(order, index[order], count, ids)
+    return Rows(order, index[order], count, ids, tuple(twins))
 
 
 def _places(values: np.ndarray, name: str, image_count: int | None) -> np.ndarray:

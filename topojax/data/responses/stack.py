@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,10 @@ STIMULUS = ("stimulus_id", "image_id", "stimulus_ids", "image_ids", "stimulus", 
 IMAGE_NUMBER = ("image_number",)
 REPETITION = ("repetition", "repeat", "rep")
 CHANNEL = ("channel", "channels", "chan")
-COLUMN_NAME = ("column_name", "neuroid_id", "label", "electrode", "unit", "neuroid")
+COLUMN_NAME = ("column_name", "channel_name", "neuroid_id", "label", "electrode", "unit", "neuroid")
 GROUP = ("group", "group_name", "arr", "array")
+OF_COLUMNS = ("channel", "column_name", "x_mm", "y_mm")
+"""Those of `variables_of` that label columns. The others label rows."""
 
 # MATLAB's way to say one column or one row of a matrix.
 MATRIX_PART = re.compile(r"(.+)\(\s*(?::\s*,\s*(\d+)|(\d+)\s*,\s*:)\s*\)")
@@ -78,6 +80,13 @@ class Labels:
     def first(self, names: Sequence[str], length: int, of: str) -> np.ndarray | None:
         return self.vector(name, length, of) if (name := self.find(*names)) else None
 
+    def fitting(self, names: Sequence[str], length: int) -> np.ndarray | None:
+        """For names as common as `label`, which may well label something else."""
+        for name in filter(None, map(self.find, names)):
+            with suppress(InputError):
+                return self.vector(name, length)
+        return None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Stack:
@@ -88,6 +97,8 @@ class Stack:
     """As the file names them."""
     spent: tuple[str, ...] = ()
     """The options that the format has already applied."""
+    loose_repetitions: bool = False
+    """Whether different presentations of an image may share a repetition, as in BrainIO."""
 
 
 def pick_responses(shapes: Mapping[str, tuple[int, ...]], asked: str | None) -> str:
