@@ -1,9 +1,8 @@
-"""Make the embedded percept decoder: about 10 minutes and 6 GB on two cores."""
+"""Make the embedded percept decoder: about 10 minutes and 3 GB on two cores."""
 
 import argparse
 
 import jax
-import numpy as np
 
 import topojax as tj
 
@@ -19,7 +18,6 @@ fit_key, test_key = jax.random.split(jax.random.key(2))
 with tj.progress_bars():
     latents = generator.sample(fit_key, options.images)
     tj.Decoder.fit(model, generator, latents, options.rank).save(options.out)
-    held_out = tj.Reference.sample(test_key, model, generator, options.held_out)
-
-residual = tj.load_decoder(options.out)(held_out.activations) - held_out.latents
-print(f"held-out R²: {1 - np.mean(residual**2) / held_out.latents.var(0).mean():.3f}")
+    held_out = generator.sample(test_key, options.held_out)
+    r2 = tj.load_decoder(options.out).r2(model, generator, held_out)
+print(f"held-out R²: {r2:.3f}")

@@ -1,4 +1,4 @@
-"""From IT activity back to an image: what a subject may see under a perturbation."""
+"""The linear map from IT to the latent, and the images that it gives under a perturbation."""
 
 from typing import Self
 
@@ -6,25 +6,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from topojax.core.batches import scan_batches
 from topojax.core.checks import Array, Numbers, floats, whole
 from topojax.core.numerics import EXACT
+from topojax.core.progress import quiet, stage
 from topojax.core.pytree import is_traced, pytree, static
 from topojax.data.weights import WeightFile, fingerprint
 from topojax.generators.protocol import Generator, checked_latents, render
 from topojax.models.reference import default_activation_per_hz
 from topojax.models.tdann import IT, TDANN
+from topojax.percepts.streamed_ridge import StreamedRidge, streamed_ridge
 from topojax.perturb.base import Perturbation, check_perturbation
-from topojax.stats import ridge
+from topojax.stats import Ridge, ridge
 from topojax_hardware import InputError
 from topojax_hardware.files import PathLike, new_file
 from topojax_hardware.limits import positive
 
 FILE_NAME = "decoder.safetensors"
 FORMAT_VERSION = "1"
-MAX_IMAGES = 16_000
+MAX_IMAGES = 100_000
+MAX_IMAGES_IN_MEMORY = 4000
+TENSORS = ("activation_mean", "to_components", "to_latent", "latent_mean")
 
 
 @pytree
@@ -37,6 +41,8 @@ class Decoder:
     latent_mean: Float[Array, "latent"]
     networks: str = static()
     """The fingerprint of the model and generator that it was fitted to."""
+    penalty: float | None = static(default=None)
+    """The penalty of the fit. A file does not keep it."""
 
     @classmethod
     def fit(
@@ -47,24 +53,49 @@ class Decoder:
         rank: int | None = None,
         penalty: float | None = None,
     ) -> Self:
-        """Fit on the images of `(image, latent)` latents.
+        """Fit on the images of `(image, latent)` latents, in about 3 GB for any number.
 
         Args:
             rank: Keep only this many leading components of the predictions, for a small file.
-            penalty: By default, the one with the least leave-one-out error.
+            penalty: By default, the one with the least leave-one-out error or, above 4,000
+                images, the least error on a held-out part. All the images are then fitted.
         """
         targets = checked_latents(generator, latents, "image")
         whole("The number of images to fit on", len(targets), 3, MAX_IMAGES)
         rank = targets.shape[1] if rank is None else whole("rank", rank, high=targets.shape[1])
         if penalty is not None:
-            positive("penalty", penalty)
-        activations = np.asarray(model.respond(generator, targets)[IT])
-        fit = ridge(activations, targets, penalty)
-        predicted = activations @ fit.weights - fit.x_mean @ fit.weights
-        components = np.linalg.svd(predicted, full_matrices=False).Vh[:rank]
+            penalty = positive("penalty", penalty)
+        fit: Ridge | StreamedRidge
+        if len(targets) <= MAX_IMAGES_IN_MEMORY:
+            activations = np.asarray(model.respond(generator, targets)[IT])
+            fit = ridge(activations, targets, penalty)
+            predicted = np.float64(activations @ fit.weights - fit.x_mean @ fit.weights)
+            scatter = predicted.T @ predicted
+        else:
+
+            def respond(rows: np.ndarray) -> np.ndarray:
+                with quiet():
+                    return np.asarray(model.respond(generator, targets[rows])[IT])
+
+            fit = streamed_ridge(respond, targets, penalty)
+            scatter = fit.predicted_scatter
+        components = np.linalg.eigh(scatter).eigenvectors.T[::-1][:rank].astype(fit.weights.dtype)
         parts = (fit.x_mean, fit.weights @ components.T, components, fit.y_mean)
         mean, down, up, offset = (floats("The decoder", part) for part in parts)
-        return cls(mean, down, up, offset, fingerprint((model, generator)))
+        return cls(mean, down, up, offset, fingerprint((model, generator)), fit.penalty)
+
+    def belongs_to(self, model: TDANN, generator: Generator) -> bool:
+        return fingerprint((model, generator)) == self.networks
+
+    def r2(self, model: TDANN, generator: Generator, latents: Numbers) -> float:
+        """The share of the variance of `(image, latent)` latents that their images give back."""
+        targets = checked_latents(generator, latents, "image")
+        if not np.ptp(targets, axis=0).any():
+            raise InputError("The latents have no variance to explain. Give 2 or more that differ.")
+        _check_networks(self, model, generator)
+        with stage("Held-out images"):
+            decoded = np.asarray(self(model.respond(generator, targets)[IT]))
+        return float(1 - np.mean((decoded - targets) ** 2) / targets.var(0).mean())
 
     def __call__(self, activations: Numbers) -> Float[jax.Array, "... latent"]:
         """Latents for `(..., unit)` activations of IT."""
@@ -74,11 +105,11 @@ class Decoder:
 
     def save(self, folder: PathLike) -> None:
         """Write `decoder.safetensors` in a folder, at half precision."""
-        tensors = {
-            k: np.ascontiguousarray(v, np.float16) for k, v in vars(self).items() if k != "networks"
-        }
+        tensors = {name: np.ascontiguousarray(getattr(self, name), np.float16) for name in TENSORS}
         with new_file(f"{folder}/{FILE_NAME}") as scratch:
-            save_file(tensors, scratch, {"version": FORMAT_VERSION, "networks": self.networks})
+            scratch.write_bytes(
+                save(tensors, {"version": FORMAT_VERSION, "networks": self.networks})
+            )
 
 
 def load_decoder(source: PathLike = "embedded") -> Decoder:
@@ -115,17 +146,21 @@ def perceive(
     sheet = model.sheet_of(layer)
     check_perturbation("The perturbation", perturbation, sheet)
     shown = checked_latents(generator, latents, "image")
-    if not is_traced((model, generator)) and fingerprint((model, generator)) != decoder.networks:
-        raise InputError(
-            "The decoder was fitted to another model or generator. Fit one to these with "
-            "Decoder.fit(model, generator, latents)."
-        )
+    _check_networks(decoder, model, generator)
     if activation_per_hz is None:
         activation_per_hz = default_activation_per_hz(model, generator, layer)
     scale = floats("activation_per_hz", activation_per_hz, "", low=0)
     activations = model.respond(generator, shown, (layer,))[layer]
     decoded = _decode(model, decoder, activations, perturbation.flat(), scale, layer)
     return render(generator, decoded.reshape(*perturbation.shape, *shown.shape))
+
+
+def _check_networks(decoder: Decoder, model: TDANN, generator: Generator) -> None:
+    if not is_traced((model, generator)) and not decoder.belongs_to(model, generator):
+        raise InputError(
+            "The decoder was fitted to another model or generator. Fit one to these with "
+            "Decoder.fit(model, generator, latents)."
+        )
 
 
 @jax.jit(static_argnames="layer")
