@@ -5,12 +5,15 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
+from PIL import Image
 
 from rigs import make_plan, make_rig, rig_command
-from topojax_hardware import InputError
+from topojax_hardware import ImageSequence, InputError
 from topojax_hardware.arming import armed, connect
 from topojax_hardware.drivers.rhx import RhxClient
 from topojax_hardware.errors import DeviceError, MayBeArmedError
+from topojax_hardware.files import sha256_of
 from topojax_hardware.safety import programs
 from topojax_hardware.simulated import Faults, simulate
 
@@ -269,3 +272,25 @@ def test_a_rehearsal_needs_nothing_running(tmp_path, kind, channel):
     )
     code, output = rig_command(tmp_path, "simulate rig.toml")
     assert "fires nothing" in output if kind == "intan-rhx" else "intan-rhx" in code
+
+
+def test_a_bundle_is_armed_only_as_it_was_exported(tmp_path):
+    rig = make_rig(
+        tmp_path, stimulator={"simulated": True}, task={"software": "monkeylogic", "ttl_port": 1}
+    )
+    images = ("first.png", "last.png")
+    for shade, image in enumerate(images):
+        Image.new("RGB", (8, 8), shade).save(tmp_path / image)
+    sequence = ImageSequence(images=images, sha256=tuple(sha256_of(tmp_path / i) for i in images))
+    plan = make_plan(rig, {33: 50})
+    conditions = (replace(plan.conditions[0], sequences=(sequence,)),)
+    replace(plan, conditions=conditions).save(tmp_path / "plan.json")
+    assert rig_command(tmp_path, "export plan.json --rig rig.toml --out day --trials 8")[0] == 0
+    assert "fires B-000: 60 pulses" in rig_command(tmp_path, "arm day --live")[1]
+    assert rig_command(tmp_path, "arm day --rig rig.toml")[0] == 0
+    make_rig(tmp_path, waveform={"train_ms": 400})
+    assert "Export again" in rig_command(tmp_path, "arm day --rig rig.toml")[0]
+    (tmp_path / "day" / "rig.toml").write_text(
+        (tmp_path / "day" / "rig.toml").read_text().replace("offset = -1", "offset = 0")
+    )
+    assert "'rig.toml' has changed" in rig_command(tmp_path, "arm day")[0]

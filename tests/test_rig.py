@@ -54,6 +54,11 @@ def test_a_limit_is_a_finite_number(tmp_path, value):
         Rig.load(rig.path)
 
 
+def test_a_choice_may_have_any_letter_case(tmp_path):
+    typed = make_rig(tmp_path, array={"coating": "SIROF"}, waveform={"polarity": "Cathodic-First"})
+    assert typed == make_rig(tmp_path)
+
+
 def test_channels_are_translated_once(tmp_path):
     wiring = make_rig(tmp_path).wiring
     assert [wiring[channel] for channel in (1, 30, 33)] == ["A-000", "A-029", "B-000"]

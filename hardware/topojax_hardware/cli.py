@@ -14,11 +14,13 @@ from topojax_hardware import arming, cli_ledger, simulated
 from topojax_hardware.cli_options import RigPath, Source, Which, describe, open_plan, open_program
 from topojax_hardware.drivers import log as device_log
 from topojax_hardware.errors import InputError, run_command
+from topojax_hardware.export import cli as cli_export
 from topojax_hardware.ledger import Ledger
 from topojax_hardware.rig import Rig
 from topojax_hardware.safety import programs
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.add_typer(cli_export.app)
 app.add_typer(cli_ledger.app, name="ledger")
 
 RigFile = Annotated[Path, typer.Argument(metavar="RIG", help="A rig file.")]

@@ -1,12 +1,13 @@
 """What the commands share: a plan with its rig, one condition of it, and how they are shown."""
 
-import hashlib
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from topojax_hardware.errors import InputError
+from topojax_hardware.export.manifest import MANIFEST, verify_bundle
+from topojax_hardware.files import sha256_of
 from topojax_hardware.plan import Plan
 from topojax_hardware.rig import RIG_NAME, Rig
 from topojax_hardware.safety import Program, programs
@@ -28,12 +29,29 @@ def open_plan(source: Path, rig_path: Path | None) -> tuple[Plan, Rig | None]:
         source /= "plan.json"
     rig = None if rig_path is None else Rig.load(rig_path)
     plan = Plan.load(source, rig.limits if rig else None)
+    if (source.parent / MANIFEST).exists():
+        _check_bundle(source.parent, plan, rig)
     sequences = [sequence for condition in plan.conditions for sequence in condition.sequences]
     hashes = (pair for each in sequences for pair in zip(each.images, each.sha256, strict=True))
     for image, sha256 in dict.fromkeys(hashes):
-        if hashlib.sha256((source.parent / image).read_bytes()).hexdigest() != sha256:
+        if sha256_of(source.parent / image) != sha256:
             raise InputError(f"{image} is not the image that was planned. Copy it again.")
     return plan, rig
+
+
+def _check_bundle(bundle: Path, plan: Plan, rig: Rig | None) -> None:
+    """Its task files keep the timing of the programs that were exported, and of no others."""
+    verify_bundle(bundle)
+    if rig is not None and rig.path != bundle / RIG_NAME:
+        given, exported = (
+            [(program.outputs, program.min_interval_ms) for program in programs(plan, each)]
+            for each in (rig, Rig.load(bundle / RIG_NAME))
+        )
+        if given != exported:
+            raise InputError(
+                f"{rig.path} gives other channels, doses or rests than {bundle} was exported "
+                "with. Export again with this rig file."
+            )
 
 
 def open_program(source: Path, rig_path: Path | None, which: str | None) -> Program:

@@ -11,13 +11,11 @@ import msgspec
 
 from topojax_hardware.doses import Record
 from topojax_hardware.errors import InputError
-from topojax_hardware.files import PathLike, new_file
+from topojax_hardware.files import PathLike, load_versioned, save_json, to_json
 from topojax_hardware.rig import Rig
 from topojax_hardware.safety import Program
-from topojax_hardware.tables import text_lines
 
 FORMAT_VERSION = 1
-MAX_BYTES = 10**8
 MAX_TRAINS = 10**7
 
 
@@ -35,11 +33,6 @@ class Entry(Record, frozen=True, kw_only=True):
             raise InputError(f"Session {self.session!r} has a charge below 0")
 
 
-class _Header(msgspec.Struct):
-    format: Literal["topojax-ledger"]
-    version: int
-
-
 class Ledger(Record, frozen=True, kw_only=True):
     format: Literal["topojax-ledger"] = "topojax-ledger"
     version: int = FORMAT_VERSION
@@ -50,8 +43,7 @@ class Ledger(Record, frozen=True, kw_only=True):
     @classmethod
     def start(cls, path: PathLike, rig: Rig) -> None:
         """Write an empty ledger. Only this makes one, so a mistyped path cannot reset a count."""
-        with new_file(path) as scratch:
-            scratch.write_bytes(cls(array_sha256=_array_sha256(rig), entries=())._json())
+        save_json(path, cls(array_sha256=_array_sha256(rig), entries=()))
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -60,16 +52,7 @@ class Ledger(Record, frozen=True, kw_only=True):
                 f"{path} does not exist. Check the path, or for a new implant run "
                 "topojax-rig ledger start."
             )
-        text = "".join(text_lines(path, MAX_BYTES))
-        try:
-            if (version := msgspec.json.decode(text, type=_Header).version) != FORMAT_VERSION:
-                raise InputError(
-                    f"{path} is a ledger of format version {version}, and this topojax reads "
-                    f"version {FORMAT_VERSION}. Upgrade topojax."
-                )
-            return msgspec.json.decode(text, type=cls)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise InputError(f"{path} is not a valid ledger: {error}. Restore it.") from None
+        return load_versioned(path, cls, "ledger")
 
     @classmethod
     def add(cls, path: PathLike, program: Program, session: str, trains: int) -> bool:
@@ -88,7 +71,7 @@ class Ledger(Record, frozen=True, kw_only=True):
             ledger = cls.load(path)
             longer = ledger._with(program, session, trains)
             with scratch.open("wb") as file:
-                file.write(longer._json())
+                file.write(to_json(longer))
                 file.flush()
                 os.fsync(file.fileno())
         except BaseException:
@@ -155,9 +138,6 @@ class Ledger(Record, frozen=True, kw_only=True):
                     "name of their own."
                 )
         return msgspec.structs.replace(self, entries=(*self.entries, entry))
-
-    def _json(self) -> bytes:
-        return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
 
 
 def _array_sha256(rig: Rig) -> str:

@@ -17,6 +17,7 @@ from topojax_hardware.task import Task
 
 MAX_BYTES = 10**6
 COATINGS = ("sirof", "platinum", "other", "unknown")
+ANY_CASE = ("kind", "temp_calc", "polarity", "coating", "software")
 KINDS = tuple(device.__struct_config__.tag for device in get_args(Device))
 
 T = TypeVar("T")
@@ -118,6 +119,9 @@ def convert(tables: dict[str, Any], kind: type[T], path: Path) -> T:
 
 
 def parse_rig(tables: dict[str, Any], path: Path) -> RigFile:
+    for table in tables.values():
+        if isinstance(table, dict):
+            table |= {key: str(table[key]).lower() for key in ANY_CASE if key in table}
     if isinstance(stimulator := tables.get("stimulator"), dict):
         one_of(f"{path}: The stimulator's kind", stimulator.get("kind"), KINDS)
     return convert(tables, RigFile, path)
