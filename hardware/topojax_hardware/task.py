@@ -16,12 +16,15 @@ class Task(Record, frozen=True, kw_only=True):
     choice_eccentricity_deg: float
     ttl_port: int | str | None = None
     """The output that is wired to the stimulator's trigger, as the task software names it."""
+    fixation_radius_deg: float = 1.5
     fixation_ms: float = 500.0
     sample_ms: float = 200.0
     gap_ms: float = 100.0
     choice_ms: float = 400.0
     stimulation_onset_ms: float = 75.0
     """After the sample appears."""
+    response_ms: float = 1000.0
+    """To reach a choice, once the fixation point has gone."""
     intertrial_ms: float = 1000.0
     reward_ms: float = 100.0
 
@@ -31,6 +34,7 @@ class Task(Record, frozen=True, kw_only=True):
             "pixels_per_degree", "refresh_hz", "image_size_deg", "choice_eccentricity_deg"
         )
         self.require_positive("fixation_ms", "sample_ms", "choice_ms", "intertrial_ms", "reward_ms")
+        self.require_positive("fixation_radius_deg", "response_ms")
         self.require_positive(
             *(name for name in ("gap_ms", "stimulation_onset_ms") if getattr(self, name) != 0)
         )

@@ -1,0 +1,83 @@
+"""What a bundle holds, and whether it still does."""
+
+from pathlib import Path, PureWindowsPath
+from typing import Any, Literal
+
+from topojax_hardware.doses import Record
+from topojax_hardware.errors import InputError
+from topojax_hardware.export.timing import Timing
+from topojax_hardware.files import PathLike, load_versioned, sha256_of
+from topojax_hardware.limits import RigLimits
+from topojax_hardware.plan import Role
+
+MANIFEST = "manifest.json"
+
+
+class Block(Record, frozen=True, kw_only=True):
+    """One condition's part of a bundle. Its task reads this, as `key`.json."""
+
+    key: str
+    """Names the block's files, so that no path holds a user's text."""
+    number: int
+    """The condition's place in the bundle's plan."""
+    condition: str
+    role: Role
+    channel: str
+    sequences: int
+    levels: int
+    trials: int
+    trials_needed: int | None
+    power: float | None
+    """The chance that these trials detect the predicted effect."""
+    requeue_after: int
+    max_showings: int
+    log: str
+    timing: Timing
+
+
+class Manifest(Record, frozen=True, kw_only=True):
+    format: Literal["topojax-bundle"] = "topojax-bundle"
+    version: int = 1
+    topojax: str
+    seed: int
+    source_plan_sha256: str
+    """Of the file that was exported. The bundle's plan.json has its own paths to the images."""
+    units: dict[str, str]
+    rig: dict[str, Any]
+    limits: RigLimits
+    blocks: tuple[Block, ...]
+    warnings: tuple[str, ...]
+    lab_files: tuple[str, ...]
+    """For the lab to fill in, so they have no hash."""
+    files: dict[str, str]
+    """SHA-256 by path."""
+
+
+def read_manifest(bundle: PathLike) -> Manifest:
+    if not (path := Path(bundle, MANIFEST)).is_file():
+        raise InputError(f"{bundle} is not a bundle. Give a folder that `topojax export` wrote.")
+    return load_versioned(path, Manifest, "manifest")
+
+
+def check_files(bundle: PathLike, hashes: dict[str, str]) -> None:
+    """Refuse a bundle in which one of these files is missing or changed."""
+    faults = []
+    for name, expected in hashes.items():
+        written = PureWindowsPath(name)  # understands both kinds of slash
+        if written.anchor or ".." in written.parts or not Path(bundle, name).is_file():
+            faults.append(f"{name!r} is missing")
+        elif sha256_of(Path(bundle, name)) != expected:
+            faults.append(f"{name!r} has changed")
+    if faults:
+        more = f", and {len(faults) - 5:,} more" if len(faults) > 5 else ""
+        raise InputError(
+            f"{bundle} is not as it was exported: {', '.join(faults[:5])}{more}. Copy it again, "
+            "and keep its logs. To change a setting, edit the rig file and export again."
+        )
+
+
+def verify_bundle(bundle: PathLike) -> Manifest:
+    """Check every file against its hash. Logs and the lab's own files are left alone."""
+    manifest = read_manifest(bundle)
+    check_files(bundle, manifest.files)
+    return manifest

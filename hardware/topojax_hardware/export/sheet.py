@@ -1,0 +1,154 @@
+"""What a person reads in a bundle: the run sheet, and the tables of doses and durations."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from topojax_hardware.doses import Train
+from topojax_hardware.export.manifest import Block
+from topojax_hardware.export.tasks import SOFTWARE
+from topojax_hardware.rig import Rig
+from topojax_hardware.safety import Program
+
+RUN_SHEET = "RUN.txt"
+
+Blocks = Mapping[Block, Program]
+Row = dict[str, object]
+
+
+def delivered_rows(blocks: Blocks) -> list[Row]:
+    return [
+        {"condition": block.condition, **row}
+        for block, program in blocks.items()
+        for row in program.rows()
+    ]
+
+
+def _phases(block: Block, program: Program) -> list[tuple[str, float, int | None, float]]:
+    """Name, requested ms, frames and delivered ms."""
+    task, timing = program.rig.task, block.timing
+    return [
+        ("intertrial", task.intertrial_ms, None, timing.rest_ms),
+        ("sample", task.sample_ms, timing.sample_frames, timing.ms(timing.sample_frames)),
+        ("gap", task.gap_ms, timing.gap_frames, timing.ms(timing.gap_frames)),
+        ("choices", task.choice_ms, timing.choice_frames, timing.ms(timing.choice_frames)),
+        ("stimulation_onset", task.stimulation_onset_ms, None, timing.trigger_ms),
+        (
+            "stimulation_end",
+            task.stimulation_onset_ms + _requested_ms(program),
+            None,
+            timing.trigger_ms + program.duration_ms,
+        ),
+    ]
+
+
+def _requested_ms(program: Program) -> float:
+    dose = program.outputs[0].requested
+    return dose.train_ms if isinstance(dose, Train) else dose.duration_ms
+
+
+def timing_rows(blocks: Blocks) -> list[Row]:
+    columns = ("condition", "phase", "requested_ms", "frames", "delivered_ms")
+    return [
+        dict(zip(columns, (block.condition, *phase), strict=True))
+        for block, program in blocks.items()
+        for phase in _phases(block, program)
+    ]
+
+
+def checked_dose_rows(blocks: Blocks) -> list[Row]:
+    """What each electrode or LED gets from the whole bundle: as scheduled, and at the very most.
+
+    A bundle that could take an electrode over the lab's cumulative limit is refused.
+    """
+    totals: dict[tuple[int, str], Counter[str]] = {}
+    for block, program in blocks.items():
+        for output in program.outputs:
+            dose = output.delivered
+            if isinstance(dose, Train):
+                each = {"triggers": 1, "charge_uc": dose.train_charge_uc}
+            else:
+                each = {"triggers": 1, "energy_mj": dose.power_mw * dose.duration_ms / 1000}
+            total = totals.setdefault((output.channel, output.device_channel), Counter())
+            for prefix, showings in (("scheduled", 1), ("most", block.max_showings)):
+                triggers = showings * block.trials // 2
+                total.update({f"{prefix}_{name}": triggers * one for name, one in each.items()})
+    for (channel, _), total in totals.items():
+        next(iter(blocks.values())).rig.limits.refuse_above(
+            "max_cumulative_charge_uc",
+            total["most_charge_uc"],
+            f"The charge on channel {channel}, with every repeat of an aborted trial,",
+            "Export fewer trials or conditions.",
+        )
+    return [
+        {"channel": channel, "device_channel": device_channel, **total}
+        for (channel, device_channel), total in sorted(totals.items())
+    ]
+
+
+def warnings(blocks: Blocks) -> tuple[str, ...]:
+    found: list[str] = []
+    for block, program in blocks.items():
+        found += program.warnings
+        if program.rig.stated.limits is None and not program.rig.simulated:
+            found.append(
+                "The rig file names no limits file, and live use needs one. Write your lab's "
+                "limits, and export again."
+            )
+        found += [
+            f"The {name} phase lasts {delivered_ms:.1f} ms, not {requested_ms:g}, in whole frames."
+            for name, requested_ms, frames, delivered_ms in _phases(block, program)
+            if frames and abs(delivered_ms - requested_ms) > 1
+        ]
+        timing = block.timing
+        choices_at_ms = timing.ms(timing.sample_frames + timing.gap_frames)
+        if timing.trigger_ms + program.duration_ms > choices_at_ms:
+            found.append(
+                f"Stimulation goes on after the choices appear, at {choices_at_ms:.0f} ms. The "
+                "predictions are for stimulation of the sample alone."
+            )
+    return tuple(dict.fromkeys(found))
+
+
+def summary(block: Block) -> str:
+    text = f"{block.key}: {block.condition}, channel {block.channel}, {block.trials:,} trials"
+    if block.power is None:
+        return text
+    return f"{text}; power {block.power:.0%} (the plan asks for {block.trials_needed:,} trials)"
+
+
+def run_sheet(blocks: Sequence[Block], rig: Rig, notes: Sequence[str]) -> str:
+    software, kind = SOFTWARE[rig.task.software], rig.stimulator.kind
+    paragraphs = [
+        "Run every command in this folder. Test on a resistor and an oscilloscope first: no "
+        "program or task here has met real hardware.",
+        *(f"Warning: {note}" for note in notes),
+        "Once: check the copy with `topojax-rig verify .` and read delivered.csv, timing.csv and "
+        f"dose.csv. {software.connect}",
+        "Run one block at a time, in any order. A task holds one condition's trials and then ends. "
+        "Started again, it goes on from its log.",
+    ]
+    text = "\n\n".join(textwrap.fill(paragraph, 96) for paragraph in paragraphs)
+    for block in blocks:
+        run = software.run.format(key=block.key)
+        if kind == "opto-array":
+            steps = [f"{run} It programs the LEDs itself."]
+        elif kind == "ripple":
+            steps = [
+                f"Have your own script fire programs/{block.key}/ripple_stim.m once at each TTL.",
+                f"{run}\n     {software.confirm} that your script has loaded.",
+                "When the task ends, stop your script and disable stimulation.",
+            ]
+        else:
+            arm = f"topojax-rig arm . --condition {block.number} --live"
+            if rig.limits.max_cumulative_charge_uc is not None:
+                arm += f" --ledger LEDGER --trains {block.max_showings * block.trials // 2}"
+            steps = [
+                arm,
+                f"{run}\n     {software.confirm} that step 1 printed.",
+                "When the task ends, press Enter in the window of step 1 to disarm.",
+            ]
+        text += f"\n\n{summary(block)}"
+        text += "".join(f"\n  {number}. {step}" for number, step in enumerate(steps, 1))
+        text += f"\n  Afterwards: topojax analyze {software.logs}/{block.log} --plan plan.json"
+    return text + "\n"

@@ -1,0 +1,83 @@
+% One trial of delayed match to sample: the timing script that topojax_userloop.m names.
+
+if ~isfield(TrialRecord.User, 'trial')
+    error('A conditions file has no order and no stimulation. Load its _userloop.m instead.');
+end
+if ~TrialRecord.SimulationMode && ~(MLConfig.DAQ.eye_present && MLConfig.DAQ.reward_present)
+    error('Assign the eye and the reward in the I/O menu.');
+end
+trial = TrialRecord.User.trial;
+timing = TrialRecord.User.block.timing;
+bhv_variable('trial_id', trial.trial_id);
+set_iti(100);
+
+% TaskObjects
+fix_dot = 1;
+sample = 2;
+choices = [3 4];
+trigger_line = 5;
+
+frame_ms = 1000 / timing.refresh_hz;
+radius = timing.fixation_radius_deg;
+% eyejoytrack reports a break when it has no time to take a sample.
+fixates_until = @(end_ms) end_ms - trialtime() < 3 || eyejoytrack('holdfix', fix_dot, radius, end_ms - trialtime());
+% Half a frame early, so that the next flip is exactly this many frames after the last.
+after_frames = @(flip_ms, frames) flip_ms + (frames - 0.5) * frame_ms;
+
+choice = [];
+delivered = 0;
+rewarded = 0;
+sample_ms = [];
+trigger_ms = [];
+
+idle(timing.rest_ms);
+toggleobject(fix_dot, 'status', 'on');
+trialerror(4);
+held = eyejoytrack('acquirefix', fix_dot, radius, timing.acquire_ms);
+if held
+    trialerror(3);
+    held = eyejoytrack('holdfix', fix_dot, radius, timing.fixation_ms);
+end
+shown = held;
+if held
+    onset_ms = toggleobject(sample, 'status', 'on');
+    held = fixates_until(onset_ms + timing.trigger_ms - 3);
+end
+if held
+    while trialtime() < onset_ms + timing.trigger_ms
+    end
+    if strcmp(trial.stimulated, '1')
+        delivered = 1;
+        trigger_ms = toggleobject(trigger_line, 'status', 'on') - onset_ms;
+    end
+    held = fixates_until(onset_ms + timing.trigger_ms + timing.ttl_ms);
+    toggleobject(trigger_line, 'status', 'off');
+    held = held && fixates_until(after_frames(onset_ms, timing.sample_frames));
+end
+if held
+    offset_ms = toggleobject(sample, 'status', 'off');
+    sample_ms = offset_ms - onset_ms;
+    held = fixates_until(after_frames(offset_ms, timing.gap_frames));
+end
+if held
+    choices_ms = toggleobject(choices, 'status', 'on');
+    held = fixates_until(after_frames(choices_ms, timing.choice_frames));
+end
+if held
+    toggleobject(fix_dot, 'status', 'off');
+    trialerror(1);
+    [chosen, rt] = eyejoytrack('acquirefix', choices, timing.image_size_deg / 2, timing.response_ms);
+    if chosen && eyejoytrack('holdfix', choices(chosen), timing.image_size_deg / 2, timing.hold_choice_ms)
+        choice = chosen - 1;
+        rewards = {trial.reward_first, trial.reward_last};
+        rewarded = double(strcmp(rewards{chosen}, '1'));
+        trialerror(6 * ~rewarded);
+    end
+end
+toggleobject([fix_dot sample choices], 'status', 'off');
+if shown
+    topojax_record(TrialRecord, choice, delivered, rewarded, sample_ms, trigger_ms);
+end
+if rewarded
+    goodmonkey(timing.reward_ms, 'NumReward', 1);
+end
