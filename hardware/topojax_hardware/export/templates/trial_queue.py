@@ -22,6 +22,8 @@ class TrialQueue:
             self.trials = list(csv.DictReader(file))
         self.columns = [*self.trials[0], *OUTCOMES]
         self.log = Path(log_folder).expanduser() / self.block["log"]
+        if not self.log.is_absolute():
+            raise RuntimeError(f"Give a full path for the logs, not {log_folder}.")
         if not self.log.exists():
             self.log.parent.mkdir(parents=True, exist_ok=True)
             self._append(self.columns)
