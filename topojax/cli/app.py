@@ -5,13 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from topojax.cli import analyze, array, percepts
+from topojax.cli import analyze, array, lab, percepts, simulate
 from topojax.cli import options as opt
 from topojax_hardware import InputError, Limits, __version__
 from topojax_hardware.errors import run_command
+from topojax_hardware.export import cli as export
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for _commands in (array, percepts, analyze):
+for _commands in (lab, array, percepts, simulate, export, analyze):
     app.add_typer(_commands.app)
 
 Folder = Annotated[

@@ -18,39 +18,39 @@ METHODS: dict[str, tuple[str, dict[str, float]]] = {
 """Each method's class, and its default dose."""
 
 
-def _option(panel: str, text: str, *names: str, **details: Any) -> Any:
+def option(panel: str, text: str, *names: str, **details: Any) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel, **details)
 
 
 def _dose(text: str, *names: str) -> Any:
-    return _option("Perturbation", text, *names, metavar="NUMBER")
+    return option("Perturbation", text, *names, metavar="NUMBER")
 
 
 Images = Annotated[
-    Path | None, _option("Images", "A folder of image sequences, in place of generated ones.")
+    Path | None, option("Images", "A folder of image sequences, in place of generated ones.")
 ]
 Levels = Annotated[
     str | None,
-    _option("Images", "The folder's levels if uneven, such as 0,25,40,100.", metavar="NUMBERS"),
+    option("Images", "The folder's levels if uneven, such as 0,25,40,100.", metavar="NUMBERS"),
 ]
 TunedTo = Annotated[
     str | None,
-    _option(
+    option(
         "Images",
         "The site whose tuning the sequences follow, in mm.",
         metavar="X,Y",
         show_default="the face patch",
     ),
 ]
-SequenceCount = Annotated[int, _option("Images", "Sequences to keep.")]
-Candidates = Annotated[int, _option("Images", "Sequences to rank, at 7 images each.")]
-ReferenceCount = Annotated[int, _option("Images", "Images on which tuning is measured.")]
-Seed = Annotated[int, _option("Images", "Seeds every random draw.")]
+SequenceCount = Annotated[int, option("Images", "Sequences to keep.")]
+Candidates = Annotated[int, option("Images", "Sequences to rank, at 7 images each.")]
+ReferenceCount = Annotated[int, option("Images", "Images on which tuning is measured.")]
+Seed = Annotated[int, option("Images", "Seeds every random draw.")]
 
-MethodName = Annotated[Method, _option("Perturbation", "What is applied.", metavar="NAME")]
+MethodName = Annotated[Method, option("Perturbation", "What is applied.", metavar="NAME")]
 Mode = Annotated[
     Literal["additive", "multiplicative"] | None,
-    _option("Perturbation", "How excitation acts.", metavar="NAME", show_default="additive"),
+    option("Perturbation", "How excitation acts.", metavar="NAME", show_default="additive"),
 ]
 Current = Annotated[str | None, _dose("Current in µA; 50 by default.", "--current", "--current-ua")]
 Frequency = Annotated[
@@ -62,27 +62,39 @@ Volume = Annotated[
 ]
 
 Model = Annotated[
-    str, _option("Model", "A folder with a TDANN's weights and positions.", metavar="PATH")
+    str, option("Model", "A folder with a TDANN's weights and positions.", metavar="PATH")
 ]
 Layer = Annotated[
     str,
-    _option(
-        "Model", "The block that is perturbed, from layer1.0 to layer4.1 (IT).", metavar="NAME"
-    ),
+    option("Model", "The block that is perturbed, from layer1.0 to layer4.1 (IT).", metavar="NAME"),
 ]
 Noise = Annotated[
     float | None,
-    _option(
+    option(
         "Model", "SD of the readout's noise; 0 is the paper's rule.", show_default="95% correct"
     ),
 ]
 Backend = Annotated[
     Literal["xla", "pallas"],
-    _option("Model", "xla, or pallas for the fused GPU kernel.", metavar="NAME"),
+    option("Model", "xla, or pallas for the fused GPU kernel.", metavar="NAME"),
 ]
 Grid = Annotated[
     int | None,
     typer.Option(help="Sites along each side of the sheet.", show_default="64 for IT, else 8"),
+]
+
+PlainSeed = Annotated[int, typer.Option("--seed", help="Seeds every random draw.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+Generator = Annotated[str, option("Model", "A folder with a generator's weights.", metavar="PATH")]
+ArrayLayer = Annotated[
+    str, option("Model", "The block that the array lies on; layer4.1 is IT.", metavar="NAME")
+]
+ARRAY = typer.Option(help="The array's map: a .cmp, a CSV, 8x8 or 10x10.", metavar="FILE")
+ArrayName = Annotated[
+    str | None, typer.Option(help="One array of a map that holds several.", metavar="NAME")
+]
+RigFile = Annotated[
+    Path | None, typer.Option(help="The lab's rig file, for its array, limits and current step.")
 ]
 
 
@@ -130,3 +142,10 @@ def free_values(text: str) -> tuple[str, ...]:
     short = {name.split("_")[0]: name for name in full}
     words = (word.strip().lower() for word in text.split(","))
     return tuple(dict.fromkeys(short.get(word, word) for word in words))
+
+
+def channels(option: str, text: str) -> tuple[int, ...]:
+    """The channels in a list such as "3,17-20"."""
+    from topojax.data.responses.columns import _ranges
+
+    return tuple(_ranges(option, text).tolist())

@@ -1,5 +1,6 @@
 """Run a function over many rows in batches of one size: bounded memory, one compilation."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -83,6 +84,16 @@ def overlap(function: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
         pool.shutdown(cancel_futures=True)
 
 
+def result_array(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
+    """An empty array with one row an image, unless it would be too large for memory."""
+    if (needed := math.prod(shape) * np.dtype(dtype).itemsize) > MAX_RESULT_BYTES:
+        raise InputError(
+            f"The results for {shape[0]:,} images need {needed / 1e9:.0f} GB, over the limit of "
+            f"{MAX_RESULT_BYTES / 1e9:.0f} GB. Use fewer images or a later layer."
+        )
+    return np.empty(shape, dtype)
+
+
 def map_images(function: Callable[..., R], fixed: tuple[Any, ...], rows: Any, doing: str) -> R:
     """`function(*fixed, batch)` over images or latents. Concrete results are NumPy arrays."""
     if is_staged((fixed, rows)):
@@ -95,13 +106,7 @@ def map_images(function: Callable[..., R], fixed: tuple[Any, ...], rows: Any, do
     joined = None
     for start, part in zip(starts, parts, strict=True):
         if joined is None:
-            needed = len(rows) * sum(leaf[0].nbytes for leaf in jax.tree.leaves(part))
-            if needed > MAX_RESULT_BYTES:
-                raise InputError(
-                    f"The results for {len(rows):,} images need {needed / 1e9:.0f} GB, over the "
-                    f"limit of {MAX_RESULT_BYTES / 1e9:.0f} GB. Use fewer images or a later layer."
-                )
-            joined = jax.tree.map(lambda x: np.empty((len(rows), *x.shape[1:]), x.dtype), part)
+            joined = jax.tree.map(lambda x: result_array((len(rows), *x.shape[1:]), x.dtype), part)
         for whole, piece in zip(jax.tree.leaves(joined), jax.tree.leaves(part), strict=True):
             whole[start : start + size] = piece[: len(rows) - start]
     return joined  # type: ignore[return-value]

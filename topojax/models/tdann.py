@@ -11,9 +11,11 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Float
 
-from topojax.core.batches import map_images
+from topojax.core.batches import map_images, result_array
 from topojax.core.checks import Array, Numbers, check_shape, floats, one_of
 from topojax.core.numerics import EXACT, convolve
+from topojax.core.progress import quiet, track
+from topojax.data.image_sets import ImageSet
 from topojax.data.weights import WeightFile, build
 from topojax.generators.protocol import Generator, checked_latents
 from topojax.sheet.geometry import Sheet
@@ -21,6 +23,7 @@ from topojax_hardware import InputError
 from topojax_hardware.files import PathLike
 
 IMAGE_SIZE = 224
+READ_AT_ONCE = 252
 PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 PIXEL_SD = np.array([0.229, 0.224, 0.225], np.float32)
 SHAPES = {
@@ -110,6 +113,22 @@ class TDANN(nnx.Module):
         """The activations of several layers, from one pass."""
         pixels = floats("images", images, "image, height, width, 3", low=0, high=1)
         return map_images(_see(_ordered(layers)), (self, None), pixels, "showing images")
+
+    def view(self, images: ImageSet, layers: Sequence[str] = (IT,)) -> dict[str, np.ndarray]:
+        """`activations` for a folder or zip of images, which are never all in memory."""
+        layers = _ordered(layers)
+        ends = np.cumsum([np.prod(SHAPES[layer]) for layer in layers])
+        parts = np.split(result_array((len(images), ends[-1])), ends[:-1], axis=1)
+        starts = range(0, len(images), READ_AT_ONCE)
+        for start in track(starts, "showing images", len(starts)):
+            rows = range(len(images))[start : start + READ_AT_ONCE]
+            with quiet():
+                seen = self.activations(
+                    images.take(rows).read(IMAGE_SIZE) / np.float32(255), layers
+                )
+            for layer, part in zip(layers, parts, strict=True):
+                part[rows] = seen[layer]
+        return dict(zip(layers, parts, strict=True))
 
     def respond(
         self, generator: Generator, latents: Numbers, layers: Sequence[str] = (IT,)

@@ -9,16 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Float
 
 from topojax.ascent import Point, ascend
 from topojax.core.batches import on_cpu
-from topojax.core.checks import Array, instance, one_of, whole
-from topojax.core.numerics import norm
+from topojax.core.checks import instance, one_of, whole
 from topojax.core.pytree import evolve, pytree, static
-from topojax.generators.protocol import Prior
 from topojax.perturb.base import Perturbation
 from topojax.search.constraints import MIN_SPACING_MM, Bounds, Constraints, checked_search
+from topojax.search.latents import LATENT_SCALE_SD, MovableEnds
 from topojax.search.result import Result
 from topojax.search.sweeping import sweep
 from topojax.tasks.choice import end_margins
@@ -28,7 +26,6 @@ from topojax_hardware import InputError, Limits
 Objective = Callable[[TwoAFC, Perturbation], jax.Array]
 
 LEARNING_RATE = 0.1
-LATENT_SCALE_SD = 0.75
 STEPS, STEPS_WITH_LATENTS = 150, 25
 MAX_STEPS, MAX_STARTS = 10**6, 10**6
 
@@ -82,7 +79,7 @@ def optimize(
         min_spacing_mm,
     )
     point = {name: starts.values[name] for name in free}
-    latents = _Latents.of(task) if "latents" in names else None
+    latents = MovableEnds.of(task) if "latents" in names else None
     if latents is not None:
         point["latents"] = np.zeros((*starts.shape, *latents.scores.shape), latents.scores.dtype)
     default_steps = STEPS if latents is None else STEPS_WITH_LATENTS
@@ -93,7 +90,7 @@ def optimize(
         jax.device_put(_Search(evolve(seen, image_files=()), region, latents, objective)),
         point,
         starts,
-        optimizer or _default_optimizer(steps),
+        optimizer or default_optimizer(steps),
         steps,
         starts_at_once=1 if latents or task.layer != task.readout else 256 if on_cpu() else 4096,
         guard_count=2 * len(task.margins) if latents else 0,
@@ -131,42 +128,9 @@ def check_request(
 
 
 @functools.cache
-def _default_optimizer(steps: int) -> optax.GradientTransformation:
+def default_optimizer(steps: int) -> optax.GradientTransformation:
     # The gradient changes quickly as a site moves among units, so Adam gets a short memory.
     return optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, steps), b1=0.8, b2=0.95, eps=1e-12)
-
-
-@pytree
-class _Latents:
-    """Sequences moved by their two ends, in SDs of the prior. The levels between follow."""
-
-    start: Float[Array, "sequence level latent"]
-    scores: Float[Array, "sequence 2 axis"]
-    radius: Float[Array, "sequence 2 1"]
-    prior: Prior
-
-    @classmethod
-    def of(cls, task: TwoAFC) -> "_Latents":
-        if task.generator is None or task.sequences is None:
-            raise InputError(
-                "This task has no generator, so it has no latents to optimise. Leave them out, or "
-                "make it with TwoAFC(model, generator, sequences)."
-            )
-        prior, start = Prior.fit(task.generator), task.sequences.latents
-        ends = start[:, [0, -1]]
-        # An end that starts far from the prior may stay that far, but go no further.
-        radius = np.maximum(prior.distance(ends), prior.radius)[..., None]
-        return cls(start, prior.scores(ends), radius, prior)
-
-    def moved(self, offsets: Float[Array, "sequence 2 axis"]) -> jax.Array:
-        first, last = jnp.split(self.prior.displacement(offsets), 2, 1)
-        share = jnp.linspace(0, 1, self.start.shape[1], dtype=first.dtype)[:, None]
-        return self.start + (1 - share) * first + share * last
-
-    def project(self, offsets: jax.Array) -> jax.Array:
-        scores = self.scores + offsets
-        distance = norm(scores) / scores.shape[-1] ** 0.5
-        return offsets - scores * jax.nn.relu(1 - self.radius * (1 + 1e-6) / distance)
 
 
 @pytree
@@ -175,7 +139,7 @@ class _Search:
 
     task: TwoAFC
     region: Constraints
-    latents: _Latents | None
+    latents: MovableEnds | None
     objective: Objective | None = static()
 
     @property
@@ -219,7 +183,7 @@ class _Search:
 
 
 def _score_each(
-    task: TwoAFC, found: Perturbation, latents: _Latents, offsets: np.ndarray, best: Any
+    task: TwoAFC, found: Perturbation, latents: MovableEnds, offsets: np.ndarray, best: Any
 ) -> Result:
     """Score each start on its own images."""
     moved = np.stack([latents.moved(each) for each in offsets])

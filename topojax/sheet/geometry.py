@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
+from scipy.sparse import csr_array
 
 from topojax.core.checks import Array, Numbers, first, floats, owned, whole
 from topojax.core.numerics import EXACT
@@ -12,6 +13,7 @@ from topojax_hardware import InputError
 from topojax_hardware.limits import positive
 
 MAX_GRID_SIDE = 8192
+IMAGES_AT_ONCE = 32
 RECORDING_SD_MM = 0.2
 """An electrode averages the units in a Gaussian this wide: half of a Utah array's pitch."""
 
@@ -76,6 +78,41 @@ class Sheet:
         self.check_activations("activations", values)
         self.check_sites(sites)
         return _record(values, self.positions_mm, sites, sd_mm)
+
+    def record_everywhere(
+        self, activations: Float[np.ndarray, "image unit"]
+    ) -> tuple[np.ndarray, np.ndarray, Float[np.ndarray, "image y x"]]:
+        """x, y and `record` for a grid whose pitch is an electrode's SD, to about 1% of an SD.
+
+        Units are first shared among the corners of fine cells. The Gaussian is then one small
+        matrix product an axis, in place of one over all units for each site.
+        """
+        positions = np.asarray(self.positions_mm, np.float64)
+        low, cell_mm = positions.min(0), RECORDING_SD_MM / 2
+        cells, within = np.divmod((positions - low) / cell_mm, 1)
+        width, height = cells.max(0).astype(int) + 2
+        corners = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])[:, None]
+        shares = np.abs(1 - corners - within).prod(-1).astype(activations.dtype)
+        rows = (cells + corners).astype(int) @ [1, width]
+        units = np.tile(np.arange(len(self)), 4)
+        share_out = csr_array((shares.ravel(), (rows.ravel(), units)), (width * height, len(self)))
+
+        variance_mm2 = RECORDING_SD_MM**2 - cell_mm**2 / 6  # sharing has blurred by the rest
+        axes, blurs = [], []
+        for start, end, count in zip(low, positions.max(0), (width, height), strict=True):
+            axes.append(np.linspace(start, end, 2 + int((end - start) / RECORDING_SD_MM)))
+            gaps_mm = axes[-1][:, None] - (start + cell_mm * np.arange(count))
+            # The floor keeps a site that is far from every unit finite, and out of denormals.
+            blurs.append(np.maximum(np.exp(-(gaps_mm**2) / (2 * variance_mm2)), 1e-12))
+        across, down = (blur.astype(activations.dtype) for blur in blurs)
+
+        def summed(values: np.ndarray) -> np.ndarray:
+            fine = (share_out @ values.T).reshape(height, -1)
+            return np.moveaxis(across @ (down @ fine).reshape(len(down), width, -1), -1, 0)
+
+        parts = np.split(activations, range(IMAGES_AT_ONCE, len(activations), IMAGES_AT_ONCE))
+        sums = np.concatenate([summed(part) for part in parts])
+        return axes[0], axes[1], sums / summed(np.ones_like(activations[:1]))
 
 
 @jax.jit

@@ -6,19 +6,20 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from topojax.core.batches import pad_rows
 from topojax.core.checks import Array, Numbers, floats, owned, whole
-from topojax.core.progress import stage
+from topojax.core.progress import quiet, track
 from topojax.core.pytree import assign, pytree
 from topojax.generators.protocol import Generator
 from topojax.models.reference import Reference
 from topojax.models.tdann import TDANN
-from topojax.stats import slope_to_noise
+from topojax.tasks.screening import screen
 from topojax_hardware import InputError
 from topojax_hardware.limits import positive
 
 LEVELS = 7
 TUNING_SPAN_SD = 5.0
-RANKED_AT_ONCE = 128
+SHOWN_AT_ONCE = 252
 
 
 @pytree
@@ -60,6 +61,7 @@ class Ranking(NamedTuple):
 
     sequences: Sequences
     slope_to_noise: Float[np.ndarray, "sequence"]
+    images_drawn: int
 
 
 def rank_sequences(
@@ -71,31 +73,42 @@ def rank_sequences(
     candidates: int | None = None,
     levels: int = LEVELS,
     span_sd: float = TUNING_SPAN_SD,
+    *,
+    direction: Numbers | None = None,
+    budget: int | None = None,
 ) -> Ranking:
     """Move reference images by ±5 SD along a site's tuning, and keep the most linear sequences.
 
     Args:
         site_mm: One `(x, y)` on the reference's layer.
         keep: How many sequences to return.
-        candidates: How many reference images to try; all by default. Each costs `levels` images.
+        candidates: How many reference images to try; all by default.
+        direction: The change of latent for one SD, such as a row of `latent_directions`. By
+            default, the model's own tuning at the site.
+        budget: Screen the candidates in rounds that draw about this many images. By default,
+            every level of every candidate is drawn.
     """
     available = len(reference.latents)
     tried = available if candidates is None else whole("candidates", candidates, high=available)
     keep = whole("The number of sequences to keep", keep, high=tried)
     positive("span_sd", span_sd)
-    site = floats("site_mm", site_mm, "2")
-    reach = span_sd * reference.tuning_direction(site)
+    budget = None if budget is None else whole("budget", budget, 0)
+    site, layer = floats("site_mm", site_mm, "2"), reference.layer
+    direction = reference.tuning_direction(site) if direction is None else direction
+    reach = span_sd * floats("direction", direction, str(reference.latents.shape[1]))
     latents = Sequences.along(reference.latents[:tried], reach, whole("levels", levels, 3)).latents
+    recorded = reference.responses(site)
 
-    def record(part: Array) -> np.ndarray:
-        with stage("Ranking sequences"):
-            seen = model.respond(generator, part, (reference.layer,))[reference.layer]
-        return np.asarray(reference.sheet.record(seen, site[None]))[..., 0]
+    def show(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        starts, parts = range(0, len(rows), SHOWN_AT_ONCE), []
+        for start in track(starts, f"ranking {len(set(rows)):,} sequences", len(starts)):
+            part = np.s_[start : start + SHOWN_AT_ONCE]
+            with quiet():
+                seen = model.respond(generator, latents[rows[part], columns[part]], (layer,))
+            # At one size, so that rounds of any size compile nothing.
+            at_site = reference.sheet.record(pad_rows(seen[layer], SHOWN_AT_ONCE), site[None])
+            parts.append(np.asarray(at_site)[:, 0])
+        return np.concatenate(parts)[: len(rows)] / recorded.std()
 
-    parts = np.split(latents, range(RANKED_AT_ONCE, tried, RANKED_AT_ONCE))
-    responses_sd = (
-        np.concatenate([record(part) for part in parts]) / reference.responses(site).std()
-    )
-    scores = slope_to_noise(responses_sd)
-    best = np.argsort(-scores, kind="stable")[:keep]
-    return Ranking(Sequences(latents[best]), scores[best])
+    best, scores, drawn = screen(show, recorded[:tried] / recorded.std(), levels, keep, budget)
+    return Ranking(Sequences(latents[best]), scores, drawn)

@@ -180,16 +180,6 @@ class TwoAFC:
         seen = self.model.respond(self.generator, values, (self.layer, self.readout))
         return evolve(self._seeing(seen), sequences=Sequences(values))
 
-    def with_activations(self, sequences: Sequences, activations: Array) -> Self:
-        """`with_latents`, where the perturbed layer's responses to the images are known already."""
-        shape = f"{len(sequences)}, {len(self.levels)}, {len(self.sheet)}"
-        seen = {self.layer: floats("activations", activations, shape)}
-        if self.model is not None and self.layer != self.readout:
-            flat = seen[self.layer].reshape(-1, len(self.sheet))
-            resumed = self.model.resume(flat, self.layer, self.readout)
-            seen[self.readout] = resumed.reshape(*activations.shape[:2], -1)
-        return evolve(self._seeing(seen), sequences=sequences)
-
     def with_files(self, files: Sequence[Sequence[Path]]) -> Self:
         """The same task and constants on image files: a list of levels for each sequence."""
         if self.model is None:

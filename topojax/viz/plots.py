@@ -49,9 +49,11 @@ def delta_auc_map(axes: Axes, scan: Result, search: Result | None = None) -> Non
     axes.legend(loc="lower center", ncols=2, fontsize="small", frameon=False)
 
 
-def psychometric_curves(axes: Axes, predictions: Mapping[str, Prediction]) -> None:
-    """Sham and stimulated curves, with the area between them."""
-    for name, colour in COLOURS.items():
+def psychometric_curves(
+    axes: Axes, predictions: Mapping[str, Prediction], colours: Mapping[str, str] = COLOURS
+) -> None:
+    """Sham and stimulated curves, with the area between them, for the names in `colours`."""
+    for name, colour in colours.items():
         if (curves := predictions.get(name)) is not None:
             levels = np.add(curves.levels, curves.levels == tuple(range(len(curves.levels))))
             label = f"{name}: ΔAUC {curves.delta_auc:.3f}"

@@ -9,9 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from topojax.data.images import read_images
-from topojax.generators.protocol import render
+from topojax.generators.protocol import render, to_8_bit
 from topojax.planning.facephenes import Facephenes
-from topojax.planning.plans import to_8_bit
 from topojax.planning.study import Study
 from topojax.viz import plots
 from topojax.viz.page import panel, write_page

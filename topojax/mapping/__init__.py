@@ -1,0 +1,1 @@
+"""From a model to a brain: which electrodes are good, and which model sites stand for them."""

@@ -1,0 +1,1 @@
+"""A simulated animal to rehearse on."""
