@@ -153,7 +153,7 @@ def _read(stack: Stack, axes: list[str], columns: np.ndarray, weights: np.ndarra
                 mean = np.einsum("rpct,t->rpc", used, weights[bins])
             else:
                 mean = block[..., 0]
-            values[start : start + step] = mean[..., columns - columns.min()]
+            values[start : start + step] = mean.take(columns - columns.min(), axis=-1)
     return values
 
 

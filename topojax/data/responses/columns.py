@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,8 +46,8 @@ def choose_columns(labels: Labels, options: ReadOptions, width: int) -> Columns:
     if options.group is not None:
         index = np.flatnonzero(groups == options.group)
         if not len(index):
-            named = listed(sorted(set(groups) - {""}))
-            raise InputError(f"--group is {options.group!r}, and as arrays it names {named}.")
+            known = listed(sorted(set(groups) - {""}))
+            raise InputError(f"--group is {options.group!r}, and as arrays it names {known}.")
     channels = _channels(labels, options, index, width)
     if channels is not None and (twice := channels[occurrences(channels) > 0]).size:
         arrays = set(groups[index[channels == twice[0]]])
@@ -131,7 +132,9 @@ def _numbers(option: str, given: Numbers, labels: Labels) -> np.ndarray:
 def _ranges(option: str, text: str) -> np.ndarray:
     numbers: list[int] = []
     for part in re.findall(r"[^\s,;\[\]\"]+", re.sub(r" ?([-–:]) ?", r"\1", text)):
-        if not (match := RANGE.fullmatch(part) or re.fullmatch(r"(\d{1,9})\.0*()", part)):
+        with suppress(ValueError):  # np.savetxt writes 7 as 7.000000000000000000e+00
+            part = f"{float(part.replace('_', '?')):.15g}"
+        if not (match := RANGE.fullmatch(part)):
             raise InputError(
                 f"{option} holds {part[:80]!r}. Give numbers and ranges, as in 1-32,65-96, or a "
                 "file of them. For a table with a header, give FILE:COLUMN."

@@ -40,6 +40,7 @@ from topojax_hardware.tables import (
 
 TRIAL_FACTS = ("trial", "trial_id", "presentation", "block", "session", "day", "date", "time")
 """Columns of a wide table that are never responses."""
+SUMMARIES = ("total", "sum", "mean", "average")
 RESERVED = (*STIMULUS, *IMAGE_NUMBER, *REPETITION, *TRIAL_FACTS)
 
 
@@ -48,13 +49,17 @@ def open_stack(path: Path, options: ReadOptions) -> Iterator[Stack]:
     options.refuse("a table's header says what its rows and columns are", "axes")
     asked = options.stimulus or options.image_number
     names = (asked,) if asked else (*STIMULUS, *IMAGE_NUMBER)
-    # The images' column tells the header from a title, but a table need not have one.
+    # The images' column tells the header from a title. Failing that, a name such as ch7 does.
     head = "".join(islice(text_lines(path, MAX_BYTES), MAX_TITLE_ROWS))
-    named = asked or Labels.of(dict.fromkeys(re.split(r"[,;\t\r\n]", head))).find(*names)
-    table = read_table(path, [names] if named else ())
+    cells = dict.fromkeys(cell.strip(' "') for cell in re.split(r"[,;\t\r\n]", head))
+    channels = tuple(cell for cell in cells if cell[:1].isalpha() and CHANNEL_NAME.fullmatch(cell))
+    marks = names if asked or Labels.of(cells).find(*names) else channels
+    table = read_table(path, [marks] if marks else ())
     if not len(table):
         raise InputError("it has a header and no rows. Copy or save it again.")
     image = table.find(*names)
+    if image and table.texts(image)[-1].lower() in SUMMARIES:
+        raise table.error(len(table) - 1, image, "Remove this row, which sums up the others.")
     if options.variable or table.find(*RESPONSE, *CHANNEL):
         yield _long(table, options, image)
     else:

@@ -62,7 +62,13 @@ def open_labels(path: Path) -> Iterator[Labels]:
 class _Version5:
     def __init__(self, path: Path) -> None:
         self.path = path
-        found = whosmat(path, appendmat=False)
+        try:
+            found = whosmat(path, appendmat=False)
+        except TypeError:  # SciPy finds neither an object's shape nor its name, which may be ids
+            raise InputError(
+                "it is damaged, or holds a string, table or other MATLAB object. Save text with "
+                "cellstr(), or save the file with -v7.3."
+            ) from None
         self.shapes = {name: shape for name, shape, _ in found if not name.startswith("__")}
         self.classes = {name: kind for name, _, kind in found}
 
@@ -99,13 +105,21 @@ class _Version73:
         check_size(name, node.shape, "Name a list of labels.")
         values = node[()].T
         if kind == "char":
-            return np.array([row.astype("<u2").tobytes().decode("utf-16-le") for row in values])
+            return _lines(values)
         if kind != "cell":
             return values
         cells = np.empty(values.shape, object)
         for place, reference in np.ndenumerate(values):
-            cells[place] = self._value(name, self.file[reference])
+            cells[place] = self._cell(name, reference)
         return _cells(name, cells)
+
+    def _cell(self, name: str, reference: h5py.Reference) -> np.ndarray:
+        # Each cell is a dataset. For a line of text, h5py's low level is several times as fast.
+        cell = h5py.h5r.dereference(reference, self.file.id)
+        if not h5py.h5a.exists(cell, b"MATLAB_int_decode") or cell.shape[1:] != (1,):
+            return self._value(name, self.file[reference])
+        cell.read(h5py.h5s.ALL, h5py.h5s.ALL, codes := np.empty(cell.shape, "<u2"))
+        return _lines(codes.T)
 
 
 @contextmanager
@@ -116,6 +130,10 @@ def _open(path: Path) -> Iterator[_Version5 | _Version73]:
             yield _Version73(file)
     else:
         yield _Version5(path)
+
+
+def _lines(codes: np.ndarray) -> np.ndarray:
+    return np.array([row.astype("<u2").tobytes().decode("utf-16-le") for row in codes])
 
 
 def _class_of(node: h5py.HLObject) -> str:
