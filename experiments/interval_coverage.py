@@ -16,7 +16,7 @@ OBSERVERS = {  # slope a level, shift in levels, lapse rate, sites
     "no effect": (1.1, 0.0, 0.0, 1),
     "large effect": (1.1, 2.5, 0.0, 1),
     "lapses, fitted": (1.3, 0.7, 0.05, 1),
-    "mean of 8 sites": (1.1, 0.7, 0.0, 8),
+    "mean of 4 sites": (1.1, 0.7, 0.0, 4),
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

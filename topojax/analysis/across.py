@@ -3,10 +3,8 @@
 import numpy as np
 from scipy import special
 
-from topojax.analysis.results import CONFIDENCE, Group, SideBias, Site
+from topojax.analysis.results import CONFIDENCE, UPPER_QUANTILE, Group, SideBias, Site
 from topojax.data.trials import Trials
-
-UPPER = (1 + CONFIDENCE) / 2
 
 
 def group_statistics(sites: list[Site]) -> Group:
@@ -19,7 +17,7 @@ def group_statistics(sites: list[Site]) -> Group:
     from scipy import stats  # it takes longer to import than one site takes to analyse
 
     count, mean, spread = len(measured), float(measured.mean()), float(measured.std(ddof=1))
-    margin = float(special.stdtrit(count - 1, UPPER) * spread / np.sqrt(count))
+    margin = float(special.stdtrit(count - 1, UPPER_QUANTILE) * spread / np.sqrt(count))
     notes, r, p, interval = [], None, None, None
     if 2.0 ** (1 - count) > 1 - CONFIDENCE:
         notes.append(f"With {count} sites, Wilcoxon's p cannot be below {2.0 ** (1 - count):g}.")
@@ -67,6 +65,8 @@ def side_bias(trials: Trials) -> SideBias | None:
     if not count.all():
         return None
     padded = (right + 1) / (count + 2)
-    margin = special.ndtri(UPPER) * np.sqrt((padded * (1 - padded) / (count + 2)).sum()) / 2
+    margin = (
+        special.ndtri(UPPER_QUANTILE) * np.sqrt((padded * (1 - padded) / (count + 2)).sum()) / 2
+    )
     low, high = np.clip(padded.mean() + margin * np.array([-1, 1]), 0, 1)
     return SideBias(right=float((right / count).mean()), interval=(float(low), float(high)))

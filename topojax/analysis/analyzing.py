@@ -66,7 +66,7 @@ def analyze(
     sites = [each.site for each in chosen]
     subjects = sorted({site.subject for site in sites} - {""})
     return Analysis(
-        **_headline(chosen, _coverage_notes(measured, plan)),
+        **_headline(chosen, _design_notes(trials, measured, plan)),
         counts=TrialCounts(
             used=len(trials),
             stimulated=int(trials.stimulated.sum()),
@@ -182,11 +182,12 @@ def _headline(chosen: list[_Measured], notes: list[str]) -> dict[str, Any]:
     return _effect(means[0], means[1], notes)
 
 
-def _coverage_notes(measured: list[_Measured], plan: Plan | None) -> list[str]:
+def _design_notes(trials: Trials, measured: list[_Measured], plan: Plan | None) -> list[str]:
+    if plan is None and len(measured) > 1:
+        return ["Without a plan, every site counts as planned, even a control."]
     if plan is None:
-        return ["Without a plan, every site counts as planned, even a control."] * (
-            len(measured) > 1
-        )
+        channels = len(set(trials.channel[trials.stimulated]) - {""})
+        return [f"{channels} channels are pooled; --site channel parts them."] * (channels > 1)
     run = {each.site.name for each in measured}
     lacking = [each.name for each in plan.conditions if each.name not in run]
     return [f"The log has no completed trial of the plan's {lacking}."] if lacking else []
@@ -198,7 +199,7 @@ def _compare(chosen: list[_Measured], controls: list[_Measured]) -> Control:
     ours, theirs = (mean_of([each.delta_auc for each in part]) for part in (chosen, controls))
     if ours.value is None or theirs.value is None:
         return Control(group=group)
-    difference = Estimate.around(ours.value - theirs.value, ours.deviations - theirs.deviations)
+    difference = Estimate.around(ours.value - theirs.value, ours.resampled - theirs.resampled)
     return Control(
         group=group,
         difference=difference.value,

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtrc, ndtri, stdtrit
 
 from topojax.analysis.logistic import Logistic, fit_logistic, log_likelihood, one_sided, separated
-from topojax.analysis.results import CONFIDENCE, Fit, Interval
+from topojax.analysis.results import CONFIDENCE, UPPER_QUANTILE, Fit, Interval
 
 MAX_SHIFT_RANGES = 3
 """A shift beyond this many ranges of the levels says only that the curves do not overlap."""
@@ -33,31 +33,27 @@ class Counts(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """A value, how far each resample falls from it (NaN if unbounded), and what qualifies it."""
+    """A value, its resamples (NaN where unbounded), and what qualifies it."""
 
     value: float | None = None
-    deviations: np.ndarray = np.zeros(0)
+    resampled: np.ndarray = np.zeros(0)
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def around(cls, value: float, resampled: np.ndarray, notes: tuple[str, ...] = ()) -> "Estimate":
+    def around(cls, value: float, resampled: np.ndarray, limit: float = np.inf) -> "Estimate":
         # Smoothing the cells moves the resamples' centre, so only their spread is kept.
         finite = resampled[np.isfinite(resampled)]
-        return cls(float(value), resampled - (np.median(finite) if finite.size else 0), notes)
+        centred = resampled + value - (np.median(finite) if finite.size else 0)
+        return cls(float(value), centred.clip(-limit, limit))
 
     @property
     def interval(self) -> Interval | None:
         """A percentile interval. An unbounded resample counts against both ends."""
         if self.value is None:
             return None
-        tail = (1 - CONFIDENCE) / 2
-        low, high = (
-            np.quantile(
-                np.nan_to_num(sign * self.deviations, nan=np.inf), 1 - tail, method="higher"
-            )
-            for sign in (-1, 1)
-        )
-        return (self.value - float(low), self.value + float(high)) if low + high < np.inf else None
+        outwards = np.nan_to_num([-self.resampled, self.resampled], nan=np.inf)
+        below, above = np.quantile(outwards, UPPER_QUANTILE, axis=1, method="higher").tolist()
+        return (-below, above) if below + above < np.inf else None
 
 
 def mean_of(estimates: list[Estimate]) -> Estimate:
@@ -65,8 +61,8 @@ def mean_of(estimates: list[Estimate]) -> Estimate:
     known = [each for each in estimates if each.value is not None]
     if not known:
         return Estimate()
-    values, deviations, _ = zip(*known, strict=True)
-    return Estimate.around(np.mean(values), np.mean(deviations, 0))
+    values, resampled, _ = zip(*known, strict=True)
+    return Estimate.around(float(np.mean(values)), np.mean(resampled, 0))
 
 
 def delta_auc(counts: Counts, resamples: int, rng: np.random.Generator) -> Estimate:
@@ -78,7 +74,7 @@ def delta_auc(counts: Counts, resamples: int, rng: np.random.Generator) -> Estim
     levels, chosen, trials = (each[..., shared] for each in counts)
     if not shared.all():
         notes = (
-            f"ΔAUC is over the {len(levels)} of {len(shared)} levels that have both stimulated and "
+            f"ΔAUC is over the {len(levels)} of {shared.size} levels that have both stimulated and "
             f"sham trials, from {levels[0]:g} to {levels[-1]:g}.",
         )
 
@@ -92,7 +88,8 @@ def delta_auc(counts: Counts, resamples: int, rng: np.random.Generator) -> Estim
     widening = (1 - trials / padded**2) ** -0.5
     draws = (rng.binomial(trials, smoothed, size) for size in _batches(resamples, trials))
     areas = [area(widening * drawn / trials) for drawn in draws]
-    return Estimate.around(float(area(chosen / trials)), np.concatenate(areas), notes)
+    estimate = Estimate.around(float(area(chosen / trials)), np.concatenate(areas), limit=1)
+    return estimate._replace(notes=notes)
 
 
 def shift(
@@ -163,8 +160,8 @@ def _why_no_shift(
 
 def _small_sample_widening(trials: int, parameters: int) -> float:
     """A fit is closer to its trials than the truth is, so allow for it as Student's t does."""
-    freedom, upper = max(trials - parameters, 1), (1 + CONFIDENCE) / 2
-    return np.sqrt(trials / freedom) * stdtrit(freedom, upper) / ndtri(upper)
+    freedom = max(trials - parameters, 1)
+    return np.sqrt(trials / freedom) * stdtrit(freedom, UPPER_QUANTILE) / ndtri(UPPER_QUANTILE)
 
 
 def _batches(resamples: int, trials: np.ndarray) -> list[tuple[int, ...]]:

@@ -92,7 +92,7 @@ def one_sided(chosen: np.ndarray, trials: np.ndarray) -> np.ndarray:
 
 
 def separated(x: np.ndarray, chosen: np.ndarray, trials: np.ndarray) -> bool:
-    """Whether a threshold in each arm splits the choices, so that `slope` has no finite estimate."""
+    """Whether a threshold splits each arm's choices, so that `slope` has no finite estimate."""
 
     def all_below(low: np.ndarray, high: np.ndarray) -> bool:
         return (np.where(low, x, -np.inf).max(-1) <= np.where(high, x, np.inf).min(-1)).all()

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import unicodedata
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def find_condition(plan: Plan, name: str) -> Condition:
 
 def same_name(name: str) -> str:
     """What is left of a name whatever a spreadsheet or a typist did to it."""
-    return name.strip().casefold().removesuffix(".0")
+    return unicodedata.normalize("NFC", name).strip().casefold().removesuffix(".0")
 
 
 def check_channels(condition: Condition, logged: np.ndarray) -> None:

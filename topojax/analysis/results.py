@@ -4,6 +4,7 @@ import msgspec
 
 FORMAT_VERSION = 1
 CONFIDENCE = 0.95
+UPPER_QUANTILE = (1 + CONFIDENCE) / 2
 
 Interval = tuple[float, float]
 

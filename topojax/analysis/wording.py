@@ -1,6 +1,8 @@
 """An analysis in words, for the terminal and the report."""
 
-from topojax.analysis.results import Analysis, Group, Interval, Site
+import math
+
+from topojax.analysis.results import Analysis, Effect, Group, Interval, Site
 
 SITE_HEADER = ("Site", "Role", "Channel", "Trials", "Shift", "ΔAUC", "Predicted ΔAUC")
 
@@ -16,7 +18,7 @@ def findings(analysis: Analysis) -> list[tuple[str, str]]:
     """What was measured, and the result."""
     counts, mean = analysis.counts, "Mean " if analysis.across_sites else ""
     lines = [
-        (f"{mean}shift".capitalize(), number(analysis.shift, analysis.shift_interval, ".4g")),
+        (f"{mean}shift".capitalize(), _shift(analysis, analysis.sites[0].levels)),
         (f"{mean}ΔAUC", number(analysis.delta_auc, analysis.delta_auc_interval)),
         ("Trials", f"{counts.stimulated:,} stimulated, {counts.sham:,} sham"),
         ("Left out", f"{counts.aborted:,} aborted, {counts.misdelivered:,} misdelivered"),
@@ -28,7 +30,7 @@ def findings(analysis: Analysis) -> list[tuple[str, str]]:
     if len(analysis.subjects) > 1:
         lines += [(f"Subject {name}", _group(group)) for name, group in analysis.subjects.items()]
     for role, control in analysis.controls.items():
-        lines.append((f"Controls, {role}", _group(control.group)))
+        lines.append((f"Controls, {role}", _group(control.group, tests=False)))
         if control.difference is not None:
             gap = number(control.difference, control.difference_interval)
             test = f"Mann-Whitney p = {control.mann_whitney_p:.2g}"
@@ -36,11 +38,17 @@ def findings(analysis: Analysis) -> list[tuple[str, str]]:
     return lines
 
 
-def _group(group: Group) -> str:
+def _shift(effect: Effect, levels: list[float]) -> str:
+    """To about a thousandth of the range of the levels."""
+    decimals = 3 - math.floor(math.log10(levels[-1] - levels[0] or 1))
+    return number(effect.shift, effect.shift_interval, f".{max(decimals, 0)}f")
+
+
+def _group(group: Group, tests: bool = True) -> str:
     parts = [f"n = {group.sites}", f"ΔAUC {number(group.mean_delta_auc, group.mean_interval)}"]
-    if group.wilcoxon_p is not None:
+    if tests and group.wilcoxon_p is not None:
         parts += [f"Wilcoxon p = {group.wilcoxon_p:.2g}", f"Cohen's d = {group.cohens_d:.2f}"]
-    if group.pearson_r is not None:
+    if tests and group.pearson_r is not None:
         r = number(group.pearson_r, group.pearson_interval, ".2f")
         parts.append(f"Pearson r with the predictions = {r}, p = {group.pearson_p:.2g}")
     return "; ".join(parts)
@@ -53,7 +61,7 @@ def site_row(site: Site) -> tuple[str, ...]:
         site.role,
         ", ".join(map(str, site.channels)),
         f"{sum(site.sham.trials) + sum(site.stimulated.trials):,}",
-        number(site.shift, site.shift_interval, ".4g"),
+        _shift(site, site.levels),
         number(site.delta_auc, site.delta_auc_interval),
         number(site.predicted_delta_auc, site.predicted_interval),
     )

@@ -10,6 +10,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+COLUMNS = "Columns, or MWorks variables ('none' ignores one that is there)"
+Text = str | None
+
 
 def _column(text: str, usual: str | None = None) -> Any:
     shown = f"{usual}, if there" if usual else True
@@ -20,17 +23,13 @@ def _coding(text: str, metavar: str = "VALUE") -> Any:
     return typer.Option(help=text, metavar=metavar, rich_help_panel="Other codings and formats")
 
 
-COLUMNS = "Columns, or MWorks variables ('none' ignores one that is there)"
-Text = str | None
-
-
 @app.command(
     epilog="Example: topojax analyze monday.csv tuesday.csv --plan plan.json --out runs/results"
 )
 def analyze(
     logs: Annotated[list[Path], typer.Argument(help="Trial logs: CSV, .xlsx, .mwk2 or .nwb.")],
     plan: Annotated[
-        Path | None, typer.Option(help="The plan.json that was run, for predictions and controls.")
+        Path | None, typer.Option(help="The plan.json that was run, or its exported folder.")
     ] = None,
     out: Annotated[
         Path | None, typer.Option(help="A folder for the report. Nothing is overwritten.")
@@ -80,16 +79,16 @@ def analyze(
         stimulated_value=stimulated_value,
         choice_value=choice_value,
     )
+    if plan is not None and plan.is_dir():
+        plan /= "plan.json"
     trials = read_trials(logs, columns, sheet=sheet, trial_end=trial_end)
     analysis = analyzing.analyze(trials, plan, lapse=lapse, resamples=resamples, seed=seed)
     if out is not None:
         from topojax.viz.analysis_report import write_analysis
 
         write_analysis(out, analysis, plan)
-    if as_json:
-        typer.echo(analysis.to_json().encode())  # as bytes, which are UTF-8 on Windows too
-    else:
-        typer.echo("\n".join(_summary(analysis, out)).encode())
+    text = analysis.to_json() if as_json else "\n".join(_summary(analysis, out))
+    typer.echo(text.encode())  # as bytes, which are UTF-8 on Windows too
 
 
 def _summary(analysis: "Analysis", out: Path | None) -> list[str]:
@@ -98,7 +97,7 @@ def _summary(analysis: "Analysis", out: Path | None) -> list[str]:
     lines = _aligned(wording.findings(analysis))
     if len(analysis.sites) > 1 or analysis.sites[0].predicted_delta_auc is not None:
         lines += ["", *_aligned([wording.SITE_HEADER, *map(wording.site_row, analysis.sites)])]
-    lines += ["", "Positive is towards choice 1. Shifts are in levels; brackets are 95% intervals."]
+    lines += ["", "Positive is towards choice 1. Brackets are 95% intervals."]
     lines += wording.notes(analysis)
     if out is not None:
         lines.append(f"Report: {out / 'report.html'}")

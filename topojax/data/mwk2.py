@@ -92,7 +92,7 @@ def _trial_rows(
             ends += 1
             yield [state.get(each) for each in names]
         repeats += bool(value) and before == value
-        if value or before is None:
+        if value or before in (None, value):
             state.pop(answer, None)
     if not ends or repeats > max(ends, MAX_ANNOUNCEMENTS):
         raise InputError(

@@ -45,8 +45,11 @@ def _named(book: Any, sheet: str | None, path: Path) -> list[Any]:
 def _with_trials(pages: dict[str, Any], required: Sequence[str]) -> str:
     found, faults = [], []
     for source, page in pages.items():
+        head = list(islice(_rows(page), MAX_TITLE_ROWS))
+        if faults and not head:  # a new workbook comes with empty sheets
+            continue
         try:
-            Table.from_rows(islice(_rows(page), MAX_TITLE_ROWS), source, required)
+            Table.from_rows(head, source, required)
             found.append(source)
         except InputError as error:
             faults.append(str(error))
@@ -79,8 +82,10 @@ def read_nwb_trials(path: Path, required: Sequence[str], optional: Sequence[str]
         pynwb.NWBHDF5IO(path, "r") as file,
     ):
         trials = file.read().trials
-        if trials is None or len(trials) > MAX_TRIALS:
-            raise InputError(f"{path} needs a trials table, with at most {MAX_TRIALS:,} rows.")
+        if trials is None:
+            raise InputError(f"{path} has no trials table. Give the file that holds the trials.")
+        if len(trials) > MAX_TRIALS:
+            raise InputError(f"{path} has {len(trials):,} trials. Give at most {MAX_TRIALS:,}.")
         names = present(trials.colnames, str(path), required, optional)
         cells = zip(*(_cells(trials[name], path) for name in names), strict=True)
         return Table.from_rows(chain([names], cells), str(path), required)

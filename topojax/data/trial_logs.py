@@ -160,7 +160,7 @@ def _completed(table: Table, columns: Columns) -> tuple[Log, int, int]:
     log["level"] = np.array(table.numbers(names["level"]))
     _refuse(table, names["level"], ~(abs(log["level"]) <= MAX_LEVEL), "Give the trial's level.")
     for role in {"site", "subject"} & names.keys():
-        _refuse(table, names[role], log[role] == "", f"Name each trial's {role}, sham ones too.")
+        _refuse(table, names[role], log[role] == "", f"Name it, or use --{role} none.")
     if "last_side" in names:
         log["last_side"] = _codes(table, names["last_side"])
         wrong = ~np.isin(log["last_side"], ("left", "right", ""))
