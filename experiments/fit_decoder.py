@@ -1,4 +1,4 @@
-"""Make the embedded percept decoder: about 10 minutes and 3 GB on two cores."""
+"""Make the embedded percept decoder. To fit one to your own model, use `topojax percepts`."""
 
 import argparse
 

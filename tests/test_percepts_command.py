@@ -145,7 +145,7 @@ def test_the_figures_hold_what_the_library_gives(topojax, monkeypatch, model, ge
     stimulation = tj.Electrical.each(sites, 700, mode="multiplicative")
     expected = tj.perceive(model, generator, tj.load_decoder(), latents, stimulation)[:, 0]
     figure_5, figure_9 = grids
-    np.testing.assert_allclose(figure_9[:, 1], 255 * expected, atol=1)
+    np.testing.assert_allclose(figure_9[:, 2], 255 * expected, atol=1)
     np.testing.assert_allclose(figure_5[:, 0], 255 * tj.render(generator, latents), atol=1)
     np.testing.assert_array_equal(figure_5[0], figure_9[summary["figure_5"]["site"]])
 

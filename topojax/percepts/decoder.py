@@ -69,7 +69,7 @@ class Decoder:
         if len(targets) <= MAX_IMAGES_IN_MEMORY:
             activations = np.asarray(model.respond(generator, targets)[IT])
             fit = ridge(activations, targets, penalty)
-            predicted = np.float64(activations @ fit.weights - fit.x_mean @ fit.weights)
+            predicted = (activations @ fit.weights - fit.x_mean @ fit.weights).astype(np.float64)
             scatter = predicted.T @ predicted
         else:
 

@@ -129,7 +129,8 @@ def study_percepts(
     order = np.argsort(-site_d_prime)
     named = {f"site {row}": site_mm[index] for row, index in enumerate(order, 1)}
     currents_5, currents_9 = (
-        sorted(set(options.currents_ua or paper)) for paper in (CURRENTS_UA, FIGURE_9_CURRENTS_UA)
+        sorted({0, *(options.currents_ua or paper)})
+        for paper in (CURRENTS_UA, FIGURE_9_CURRENTS_UA)
     )
     currents_ua = sorted({*currents_5, *currents_9})
     grid = Facephenes.decode((model, generator, decoder), latents, named, currents_ua, options.mode)
