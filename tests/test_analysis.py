@@ -287,6 +287,7 @@ def test_the_command_writes_a_report_for_a_plan(topojax, tmp_path):
     with Image.open(tmp_path / "results/figure4.png") as figure:
         colours = {colour[:3] for count, colour in figure.getcolors(2**20) if count > 1000}
     assert {red // 40 + 1 for red, *rest in colours if rest == [200, 7]} == {1, 4, 7}
+    assert saved["across_sites"]["cohens_d"] is None  # two sites would give a wild one
     assert "never overwrites" in topojax(line)[0]
 
 

@@ -10,9 +10,9 @@ from topojax.data.trials import Trials
 def group_statistics(sites: list[Site]) -> Group:
     """Is ΔAUC other than 0, and does it follow the predictions?"""
     measured = _measured(sites)
-    if len(measured) < 2 or np.ptp(measured) == 0:
+    if len(measured) < 3 or np.ptp(measured) == 0:
         mean = float(measured.mean()) if len(measured) else None
-        note = "No test: that needs 2 sites or more, whose ΔAUC differ."
+        note = "No test across sites: that needs 3 sites or more, whose ΔAUC differ."
         return Group(sites=len(measured), mean_delta_auc=mean, notes=[note])
     from scipy import stats  # it takes longer to import than one site takes to analyse
 

@@ -8,10 +8,9 @@ import numpy as np
 from topojax.analysis import across, effects, planned
 from topojax.analysis.effects import Counts, Estimate, mean_of
 from topojax.analysis.results import CONFIDENCE, Analysis, Arm, Control, Site, TrialCounts
-from topojax.data.trial_logs import file_sha256
 from topojax.data.trials import Trials
 from topojax_hardware import Condition, InputError, Plan, __version__
-from topojax_hardware.files import PathLike
+from topojax_hardware.files import PathLike, sha256_of
 
 MAX_SITES = 1_000
 MAX_LEVELS = 20_000
@@ -52,7 +51,7 @@ def analyze(
         **{f"sha256 of {path}": digest for path, digest in trials.sources.items()},
     }
     if plan is not None and not isinstance(plan, Plan):
-        provenance["plan_sha256"] = file_sha256(plan)
+        provenance["plan_sha256"] = sha256_of(plan)
         plan = planned.load_plan(plan)
     measured = []
     for (subject, name), (counts, condition) in _tally(trials, plan).items():

@@ -107,6 +107,3 @@ class Analysis(Effect, frozen=True, kw_only=True):
     provenance: dict[str, str | int | float]
     format: str = "topojax-analysis"
     version: int = FORMAT_VERSION
-
-    def to_json(self) -> str:
-        return msgspec.json.format(msgspec.json.encode(self), indent=1).decode()

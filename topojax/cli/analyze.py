@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from topojax_hardware.files import to_json
+
 if TYPE_CHECKING:
     from topojax.analysis.results import Analysis
 
@@ -87,11 +89,11 @@ def analyze(
         from topojax.viz.analysis_report import write_analysis
 
         write_analysis(out, analysis, plan)
-    text = analysis.to_json() if as_json else "\n".join(_summary(analysis, out))
-    typer.echo(text.encode())  # as bytes, which are UTF-8 on Windows too
+    # As bytes, which are UTF-8 on Windows too.
+    typer.echo(to_json(analysis) if as_json else _summary(analysis, out).encode(), nl=not as_json)
 
 
-def _summary(analysis: "Analysis", out: Path | None) -> list[str]:
+def _summary(analysis: "Analysis", out: Path | None) -> str:
     from topojax.analysis import wording
 
     lines = _aligned(wording.findings(analysis))
@@ -101,8 +103,7 @@ def _summary(analysis: "Analysis", out: Path | None) -> list[str]:
     lines += wording.notes(analysis)
     if out is not None:
         lines.append(f"Report: {out / 'report.html'}")
-    # A name from a file must not move the terminal's cursor.
-    return ["".join(each if each.isprintable() else " " for each in line) for line in lines]
+    return "\n".join(map(wording.printable, lines))
 
 
 def _aligned(rows: list[Any]) -> list[str]:

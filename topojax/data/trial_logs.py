@@ -1,6 +1,5 @@
 """Trial logs: which column is which, and which rows count."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from topojax.data.mwk2 import read_mwk2
 from topojax.data.trial_formats import read_nwb_trials, read_xlsx
 from topojax.data.trials import MAX_LEVEL, MAX_TRIALS, Trials
 from topojax_hardware import InputError
-from topojax_hardware.files import PathLike
+from topojax_hardware.files import PathLike, sha256_of
 from topojax_hardware.tables import MISSING, Table, read_table
 
 UNUSED = "none"
@@ -106,20 +105,12 @@ def read_trials(
     return replace(trials, aborted=sum(aborted), misdelivered=sum(misdelivered), sources=hashes)
 
 
-def file_sha256(path: PathLike) -> str:
-    try:
-        with Path(path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-
-
 def _hashes(paths: list[Path]) -> dict[str, str]:
     seen: dict[str, Path] = {}
     for path in paths:
         if not path.is_file():
             raise InputError(f"{path} is not a file. Give the path of each log.")
-        if (digest := file_sha256(path)) in seen:
+        if (digest := sha256_of(path)) in seen:
             raise InputError(f"{path} is the same file as {seen[digest]}. Give each log once.")
         seen[digest] = path
     return {str(path): digest for digest, path in seen.items()}

@@ -8,10 +8,9 @@ from topojax.analysis import wording
 from topojax.analysis.planned import find_condition, load_plan
 from topojax.analysis.results import Analysis
 from topojax.data.images import read_images
-from topojax.data.trial_logs import file_sha256
 from topojax.viz import behaviour
 from topojax.viz.page import write_page
-from topojax_hardware.files import PathLike, new_entries
+from topojax_hardware.files import PathLike, new_entries, sha256_of, to_json
 
 FILES = ("analysis.json", "report.html", "figure3.png", "figure4.png")
 EXAMPLE_SITES = 3
@@ -30,7 +29,7 @@ def write_analysis(folder: PathLike, analysis: Analysis, plan: PathLike | None =
             figure.savefig(scratch / f"{name}.png", dpi=200, metadata={"Software": None})
         if len(analysis.sites) > 1:
             figures["curves"] = behaviour.all_curves(analysis.sites[: behaviour.MAX_NAMED_SITES])
-        (scratch / "analysis.json").write_text(analysis.to_json() + "\n", encoding="utf-8")
+        (scratch / "analysis.json").write_bytes(to_json(analysis))
         write_page(
             scratch / "report.html",
             "analysis.html.jinja",
@@ -54,7 +53,7 @@ def _example_images(
             count = len(sequence.images)
             picks = sorted({0, count // 2, count - 1}) if count else []
             files = [path.parent / sequence.images[pick] for pick in picks]
-            hashes = [file_sha256(file) if file.is_file() else None for file in files]
+            hashes = [sha256_of(file) if file.is_file() else None for file in files]
             if not files or hashes != [sequence.sha256[pick] for pick in picks]:
                 notes.append(f"The images of {name!r} are missing beside the plan, or changed.")
                 continue

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from topojax.analysis.logistic import Logistic
 from topojax.analysis.results import Analysis, Interval, Site
-from topojax.analysis.wording import number
+from topojax.analysis.wording import number, printable
 
 ARMS = {"sham": "#555555", "stimulated": "#d55e00"}
 ROLES = {"planned": "#0072b2", "random-site": "#999999", "random-sequence": "#cc79a7"}
@@ -73,7 +73,8 @@ def predictions_figure(analysis: Analysis) -> Figure:
 
 def effects_figure(analysis: Analysis, images: Mapping[str, Mapping[int, np.ndarray]]) -> Figure:
     """Each site's ΔAUC, beside some sites' images by their number in the sequence."""
-    figure = Figure((11 if images else 7, 4.6), layout="constrained")
+    width = 11 if images else min(2.5 + 0.4 * len(analysis.sites), 11)
+    figure = Figure((width, 4.6), layout="constrained")
     if images:
         left, right = figure.subfigures(1, 2, width_ratios=(3, 2))
         _site_effects(left.subplots(), analysis)
@@ -119,7 +120,7 @@ def _against_predictions(
         axes.plot(ends, np.polyval(np.polyfit(x, y, 1), ends), color=ROLES["planned"])
         axes.set_title(f"Pearson r = {across.pearson_r:.2f}, p = {across.pearson_p:.2g}")
     axes.set(xlabel="predicted ΔAUC", ylabel="measured ΔAUC")
-    axes.legend(fontsize="small", frameon=False)
+    _legend_below(axes)
     axes.spines[["top", "right"]].set_visible(False)
 
 
@@ -142,9 +143,12 @@ def _site_effects(axes: Axes, analysis: Analysis) -> None:
     axes.axhline(0, color="k", linewidth=0.5)
     axes.set_ylabel("measured ΔAUC")
     if (across := analysis.across_sites) and across.wilcoxon_p is not None:
-        axes.set_title(f"Wilcoxon p = {across.wilcoxon_p:.2g}, Cohen's d = {across.cohens_d:.2f}")
+        axes.set_title(
+            f"Wilcoxon p = {across.wilcoxon_p:.2g}, Cohen's d = {across.cohens_d:.2f}",
+            fontsize="medium",
+        )
     if analysis.controls and names:
-        axes.legend(fontsize="small", frameon=False)
+        _legend_below(axes)
     axes.spines[["top", "right"]].set_visible(False)
 
 
@@ -158,6 +162,12 @@ def _sequences(figure: FigureBase, images: Mapping[str, Mapping[int, np.ndarray]
             axes.set_ylabel(_plain(name) * (column == 0), fontsize="small")
 
 
+def _legend_below(axes: Axes) -> None:
+    """Matplotlib's own choice of a place does not avoid error bars."""
+    entries = axes.get_legend_handles_labels()
+    axes.figure.legend(*entries, loc="outside lower left", ncols=6, fontsize="small", frameon=False)
+
+
 def _reach(values: np.ndarray, intervals: Sequence[Interval | None]) -> np.ndarray:
     """The lengths of error bars, below and above."""
     ends = np.array([each or (value, value) for value, each in zip(values, intervals, strict=True)])
@@ -168,4 +178,4 @@ def _plain(name: str) -> str:
     """A user's name on one short line, which matplotlib will not read as mathematics."""
     if len(name) > MAX_NAME_LENGTH:
         name = f"{name[: MAX_NAME_LENGTH - 9]}…{name[-8:]}"
-    return "".join(each if each.isprintable() else " " for each in name).replace("$", r"\$")
+    return printable(name).replace("$", r"\$")
