@@ -55,8 +55,9 @@ for row in tj.spaced_set(array.positions_mm, tj.reliability(recording))[: option
         effect = task.delta_auc(tj.Electrical.each(site_mm, current_ua=50))[0]
         found = np.array([ranking.slope_to_noise.mean(), effect])
         best = found if best is None else best
+        kept = found / best
         print(
             f"{array.channels[row]:7}  {share or 1:5.0%}  {ranking.images_drawn:6,}  "
-            f"{found[0]:14.2f}  {found[0] / best[0]:4.0%}  {found[1]:.4f}  {found[1] / best[1]:4.0%}",
+            f"{found[0]:14.2f}  {kept[0]:4.0%}  {found[1]:.4f}  {kept[1]:4.0%}",
             flush=True,
         )

@@ -110,3 +110,5 @@ def test_the_demo(tmp_path):
     assert tj.open_result(out / "sweep.nc").delta_auc.size >= 4096
     assert 50 < tj.Plan.load(out / "plan.json").conditions[0].contacts[0].current_ua <= 100
     check_report(out / "report.html", figures=6)
+    export = ["export", out / "plan.json", "--rig", out / "rig.toml", "--out", out / "bundle"]
+    subprocess.run([sys.executable, "-m", "topojax", *export], check=True)

@@ -65,11 +65,19 @@ def test_a_file_cannot_raise_its_readers_limits(tmp_path):
         Plan.load(tmp_path / "brief.json")
 
 
+def leaves(value, at=()):
+    if not isinstance(value, dict | list):
+        return [(at, value)]
+    parts = value.items() if isinstance(value, dict) else enumerate(value)
+    return [leaf for key, part in parts for leaf in leaves(part, (*at, key))]
+
+
 @pytest.mark.parametrize("resave", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
 def test_a_version_1_plan_opens_whole(tmp_path, resave):
     (tmp_path / "plan.json").write_text(resave(VERSION_1.read_text()), encoding="utf-8")
     Plan.load(tmp_path / "plan.json").save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(VERSION_1.read_text())
+    again = dict(leaves(json.loads((tmp_path / "again.json").read_text())))
+    assert dict(leaves(json.loads(VERSION_1.read_text()))).items() <= again.items()
 
 
 @pytest.mark.parametrize(

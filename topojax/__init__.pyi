@@ -1,3 +1,4 @@
+from .analysis.analyzing import analyze as analyze
 from .core.progress import progress_bars as progress_bars
 from .core.pytree import pytree as pytree
 from .core.pytree import static as static
@@ -7,6 +8,8 @@ from .data.recording import Recording as Recording
 from .data.responses import ReadOptions as ReadOptions
 from .data.responses import read_responses as read_responses
 from .data.responses import write_responses as write_responses
+from .data.trial_logs import read_trials as read_trials
+from .data.trials import Trials as Trials
 from .generators.embedded import load_generator as load_generator
 from .generators.protocol import Generator as Generator
 from .generators.protocol import Prior as Prior
@@ -26,6 +29,7 @@ from .models.tdann import load_model as load_model
 from .percepts import Decoder as Decoder
 from .percepts import load_decoder as load_decoder
 from .percepts import perceive as perceive
+from .percepts.localiser import Localiser as Localiser
 from .perturb.base import Offset as Offset
 from .perturb.base import Perturbation as Perturbation
 from .perturb.fields import Custom as Custom
@@ -54,6 +58,7 @@ from .subject.animal import Subject as Subject
 from .subject.animal import Traits as Traits
 from .subject.files import load_subject as load_subject
 from .subject.files import save_subject as save_subject
+from .subject.rehearsal import rehearse as rehearse
 from .tasks.sequences import Sequences as Sequences
 from .tasks.sequences import rank_sequences as rank_sequences
 from .tasks.two_afc import TwoAFC as TwoAFC

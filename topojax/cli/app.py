@@ -10,6 +10,7 @@ from topojax.cli import options as opt
 from topojax_hardware import InputError, Limits, __version__
 from topojax_hardware.errors import run_command
 from topojax_hardware.export import cli as export
+from topojax_hardware.rig import Rig
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for _commands in (lab, array, percepts, simulate, export, analyze):
@@ -118,6 +119,18 @@ def optimize(
     min_spacing_mm: Annotated[
         float, typer.Option(help="The least distance between contacts.")
     ] = 1.2,
+    rig: opt.RigFile = None,
+    placement: Annotated[
+        Path | None,
+        typer.Option(help="With --rig: a placement.json. The plan then has the array's channels."),
+    ] = None,
+    array_at: Annotated[
+        str | None,
+        typer.Option(
+            help="Or state the array's centre in mm, and its turn in degrees.",
+            metavar="X,Y,TURN[,mirrored]",
+        ),
+    ] = None,
     method: opt.MethodName = "electrical",
     mode: opt.Mode = None,
     current: opt.Current = None,
@@ -140,10 +153,14 @@ def optimize(
     doses = opt.doses(
         method, current_ua=current, frequency_hz=frequency, power_mw=power, volume_ul=volume
     )
+    if (placement or array_at) and not (rig and bool(placement) != bool(array_at)):
+        raise InputError("Give --placement or --array-at, not both, and --rig for the array's map.")
+    pose = None if array_at is None else opt.pose("--array-at", array_at)
+    lab_rig = None if rig is None else Rig.load(rig)
     for name, values in doses.items():
         if len(values) > 1:
             raise InputError(f"{opt.flag(name)} has {len(values)} values. Give one to start from.")
-        Limits().check_value(name, values[0])
+        (lab_rig.search_limits() if lab_rig else Limits()).check_value(name, values[0])
     everything = ("site_mm", next(iter(doses)), *(() if images else ("latents",)))
     shown = _images(images, levels, tuned_to, sequences, candidates, reference, seed)
     from topojax.cli import runs
@@ -157,10 +174,10 @@ def optimize(
         steps=steps,
         charge_budget_nc=charge_budget_nc,
         min_spacing_mm=min_spacing_mm,
+        rig=lab_rig,
     )
-    runs.optimize(
-        out, model, runs.TaskOptions(**shown, layer=layer, noise=noise, backend=backend), search
-    )
+    task = runs.TaskOptions(**shown, layer=layer, noise=noise, backend=backend)
+    runs.optimize(out, model, task, search, runs.Pose(*pose) if pose else placement)
 
 
 def _images(

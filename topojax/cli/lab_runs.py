@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from topojax.core.progress import progress_bars
 from topojax.data.image_sets import ImageSet, open_images
 from topojax.data.recording import Recording, ranges
 from topojax.data.responses import ReadOptions, read_responses
+from topojax.data.weights import fingerprint
 from topojax.generators.embedded import load_generator
 from topojax.mapping import placement
 from topojax.models.tdann import load_model
 from topojax.planning.choosing import compare_models
 from topojax.planning.experiment import PlanOptions as PlanOptions
+from topojax.planning.implant import PlacementFile
 from topojax.planning.planner import plan_experiment
 from topojax.planning.stimuli import load_stimuli, write_stimuli
 from topojax.planning.survey import Survey, usable_signals
@@ -105,7 +108,10 @@ def place(
             seen, sheet, recording, array, usable=signals.usable, seed=options.seed
         )
         survey = Survey(signals, (placed,), options.spacing_mm)
-        summary = {"format": "topojax-placement", "version": 1, **survey.summary()}
+        header = PlacementFile(
+            model_sha256=fingerprint(network), layer=options.layer, matched=False, electrodes=()
+        )
+        summary = asdict(header) | survey.summary()
         if scratch is not None:
             from topojax.viz.experiment import write_survey_report
 

@@ -1,11 +1,13 @@
 """The options that commands share, and how their text is read."""
 
 import math
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from topojax.data.responses.options import parse_ranges
 from topojax_hardware import InputError
 
 Method = Literal["electrical", "opto-excitation", "opto-suppression", "muscimol"]
@@ -146,6 +148,12 @@ def free_values(text: str) -> tuple[str, ...]:
 
 def channels(option: str, text: str) -> tuple[int, ...]:
     """The channels in a list such as "3,17-20"."""
-    from topojax.data.responses.columns import _ranges
+    return tuple(parse_ranges(option, text))
 
-    return tuple(_ranges(option, text).tolist())
+
+def pose(option: str, text: str) -> tuple[tuple[float, ...], float, bool]:
+    """The centre, the turn and the mirror in "5,7.5,30" or "5,7.5,30,mirrored"."""
+    plain = re.sub(r",\s*mirrored\s*$", "", text, flags=re.IGNORECASE)
+    if len(values := numbers(option, plain)) != 3:
+        raise InputError(f"{option} is {text}. Give x and y in mm and degrees, as in 5,7.5,30.")
+    return values[:2], values[2], plain != text

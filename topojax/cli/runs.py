@@ -1,6 +1,7 @@
 """What each command does, and prints."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,12 +11,15 @@ import numpy as np
 from topojax.cli.options import METHODS
 from topojax.core.checks import whole
 from topojax.core.progress import progress_bars, stage
+from topojax.data.weights import fingerprint
 from topojax.generators.embedded import load_generator
+from topojax.mapping.pose import Pose as Pose
 from topojax.models.tdann import IT, load_model
 from topojax.percepts import load_decoder
 from topojax.perturb import fields
 from topojax.perturb.base import Perturbation
 from topojax.planning.facephenes import facephenes
+from topojax.planning.implant import Implant
 from topojax.planning.setup import TaskOptions as TaskOptions
 from topojax.planning.setup import set_up
 from topojax.planning.study import STUDY_FILES, Study, run_study
@@ -24,9 +28,12 @@ from topojax.search import sweeping
 from topojax.tasks.two_afc import TwoAFC
 from topojax.viz.plots import describe_setting
 from topojax.viz.report import REPORT_FILES, write_report
+from topojax_hardware.arrays import load_array
 from topojax_hardware.files import new_entries, new_file
+from topojax_hardware.rig import RIG_NAME, write_simulated_rig
 
 DEMO_STEPS = 16
+DEMO_ARRAY = "8x8"
 
 
 class Method(NamedTuple):
@@ -54,18 +61,27 @@ def demo(out: Path, seed: int) -> None:
         grid=64,
         steps=DEMO_STEPS,
     )
-    with new_entries(out, REPORT_FILES + STUDY_FILES) as scratch, progress_bars():
+    with new_entries(out, (*REPORT_FILES, RIG_NAME, *STUDY_FILES)) as scratch, progress_bars():
         model, generator = load_model(), load_generator()
-        study = run_study(scratch, model, generator, images, search)
+        write_simulated_rig(scratch / RIG_NAME, DEMO_ARRAY)
+        study = run_study(scratch, model, generator, images, search, load_array(DEMO_ARRAY))
         face_map = np.asarray(study.setup.face_d_prime)
         percepts = facephenes(jax.random.key(seed), model, generator, load_decoder(), face_map)
         write_report(scratch, study, percepts)
     _print_study(out, study)
 
 
-def optimize(out: Path, model: str, images: TaskOptions, search: SearchOptions) -> None:
+def optimize(
+    out: Path, model: str, images: TaskOptions, search: SearchOptions, where: Path | Pose | None
+) -> None:
     with new_entries(out, REPORT_FILES + STUDY_FILES) as scratch, progress_bars():
-        study = run_study(scratch, load_model(model), load_generator(), images, search)
+        network = load_model(model)
+        if search.rig and isinstance(where, Pose):
+            search = replace(search, implant=Implant.at(search.rig, where))
+        elif search.rig and isinstance(where, Path):
+            implant = Implant.placed(search.rig, where, fingerprint(network), images.layer)
+            search = replace(search, implant=implant)
+        study = run_study(scratch, network, load_generator(), images, search)
         write_report(scratch, study)
     _print_study(out, study)
 
@@ -119,7 +135,8 @@ def _print_layout(task: TwoAFC) -> None:
 def _print_study(out: Path, study: Study) -> None:
     _print_layout(study.setup.task)
     for contact in study.plan.conditions[0].contacts:
-        print(f"Stimulate at {_describe(contact.site_mm, **contact.dose)}")
+        channel = "" if contact.channel is None else f"channel {contact.channel} "
+        print(f"Stimulate {channel}at {_describe(contact.site_mm, **contact.dose)}")
     for name, predicted in study.predictions.items():
         accuracy = f"sham accuracy {predicted.sham_accuracy:.1%}"
         print(f"  {name:<10} simulated ΔAUC {predicted.delta_auc:6.3f}, {accuracy}")

@@ -1,4 +1,4 @@
-"""`topojax simulate`: a subject to rehearse on."""
+"""`topojax simulate` and `topojax rehearse`: a subject to rehearse on."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -87,3 +87,27 @@ def simulate(
         write_lab_files(scratch, noise_key, subject, shown, repeats, formats, map_name)
     print(f"Showed {len(shown):,} images {repeats} times, and wrote {', '.join(names)} to {out}.")
     print("subject.json holds the array's true pose, which no planning command reads.")
+
+
+@app.command(epilog="Example: topojax rehearse day1 --subject lab/subject.json --out day1.csv")
+def rehearse(
+    bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder from `export`.")],
+    subject: Annotated[Path, typer.Option(help="The subject.json that `simulate` wrote.")],
+    out: Annotated[Path, typer.Option(help="A new CSV file for the log of trials.")],
+    abort_rate: Annotated[float, typer.Option(help="The share of attempts that abort.")] = 0.05,
+    model: opt.Model = "embedded",
+    seed: opt.PlainSeed = 0,
+) -> None:
+    """Run a bundle on a simulated stimulator and subject. No real device is reached."""
+    from topojax.core.checks import seeded_key
+    from topojax.core.progress import progress_bars
+    from topojax.models.tdann import load_model
+    from topojax.subject import rehearsal
+    from topojax.subject.files import load_subject
+
+    animal = load_subject(subject, load_model(model))
+    with progress_bars():
+        fired = rehearsal.rehearse(seeded_key(seed), animal, bundle, out, abort_rate)
+    for name, channels in fired.items():
+        print(f"{name}: the simulated stimulator fired {', '.join(sorted(channels))}")
+    print(f"Log: {out}")

@@ -43,7 +43,8 @@ def _named(book: Any, sheet: str | None, path: Path) -> list[Any]:
 
 
 def _with_trials(pages: dict[str, Any], required: Sequence[str]) -> str:
-    found, faults = [], []
+    found = []
+    faults: list[str] = []
     for source, page in pages.items():
         head = list(islice(_rows(page), MAX_TITLE_ROWS))
         if faults and not head:  # a new workbook comes with empty sheets

@@ -1,7 +1,7 @@
 """The completed trials of a two-choice experiment."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -58,7 +58,8 @@ class Trials:
         sites, subjects, channels, sides = (_labels(*each, len(done)) for each in named.items())
         _refuse("last_side", sides, done & ~np.isin(sides, ("left", "right", "")), "left or right")
         columns = (arms == 1, levels, choices == 1, sites, subjects, channels, sides)
-        return cls(*(column[done] for column in columns), aborted=int((~done).sum()))
+        fields: list[Any] = [*(column[done] for column in columns), int((~done).sum())]
+        return cls(*fields)
 
 
 def _vector(name: str, values: ArrayLike, size: int) -> np.ndarray:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from topojax.core.checks import Numbers, floats, instance, whole
+from topojax.core.progress import quiet
 from topojax.data.recording import Recording
 from topojax.mapping.pose import Pose, PoseSearch
 from topojax.mapping.predictivity import paired
@@ -19,7 +19,9 @@ from topojax_hardware.arrays import ArrayMap
 HELD_OUT_SHARE = 0.25
 MIN_IMAGES, MIN_CHANNELS = 40, 8
 MAX_SHEET_MM = 50
-IMAGE_SHUFFLES, WIRING_SHUFFLES, RESAMPLES = 200, 24, 24
+IMAGE_SHUFFLES = 200
+SHUFFLES = 24
+"""Of the channels; and as many resamples of the images. Each gets a search of its own."""
 MATCH_SD = 4.0
 """A match stands this many SDs above each of the two nulls."""
 
@@ -70,8 +72,8 @@ class Placement:
         if self.images_null.sd_above < MATCH_SD:
             return (
                 f"the held-out r is {self.score:.3f}, {self.images_null.sd_above:.1f} SD above "
-                f"that of shuffled images, and a match needs {MATCH_SD:g}. Check that the responses "
-                "belong to these images, in this order, and that the model predicts them"
+                f"that of shuffled images, and a match needs {MATCH_SD:g}. Check that the "
+                "responses belong to these images, in this order, and that the model predicts them"
             )
         if self.wiring_null.sd_above < MATCH_SD:
             return (
@@ -130,11 +132,12 @@ def place(
     held_out, train = np.split(rng.permutation(len(means)), [int(HELD_OUT_SHARE * len(means))])
     x_mm, y_mm, everywhere = sheet.record_everywhere(features)
     search = PoseSearch(*(np.asarray(mm, np.float32) for mm in (array.positions_mm, x_mm, y_mm)))
-    draws = rng.multinomial(len(train), np.full(len(train), 1 / len(train)), RESAMPLES)
+    draws = rng.multinomial(len(train), np.full(len(train), 1 / len(train)), SHUFFLES)
     maps = _correlation_maps(means[train], everywhere[train], [np.ones(len(train)), *draws])
     maps /= used.sum()
-    coarse, landscapes = zip(*map(search.best, maps), strict=True)
-    poses = search.refine(jax.tree.map(lambda *each: np.stack(each), *coarse), maps)
+    coarse, landscape = search.best(maps)
+    with quiet():
+        poses = search.refine(coarse, maps)
     site_mm = np.asarray(poses.sites_mm(search.array_mm))
 
     measured = means[held_out]
@@ -146,10 +149,9 @@ def place(
     (tested,) = _correlation_maps(measured, everywhere[held_out], [np.ones(len(held_out))])
     tested /= used.sum()
 
-    def rewired() -> float:
-        order = np.arange(len(used))
-        order[used] = rng.permutation(order[used])
-        return float(search.score(search.best(maps[0, order])[0], tested[order]))
+    wirings = np.tile(np.arange(len(used)), (1 + SHUFFLES, 1))
+    wirings[1:, used] = rng.permuted(wirings[1:, used], axis=1)
+    rewired = np.asarray(search.score(search.best(maps[0, wirings])[0], tested[wirings]))
 
     return Placement(
         array=array,
@@ -159,12 +161,9 @@ def place(
         held_out_r=np.where(used, r, np.nan),
         held_out_images=len(held_out),
         images_null=Null(float(r[used].mean()), np.array(shuffled)),
-        wiring_null=Null(
-            float(search.score(coarse[0], tested)),
-            np.array([rewired() for _ in range(WIRING_SHUFFLES)]),
-        ),
+        wiring_null=Null(float(rewired[0]), rewired[1:]),
         grid_mm=(x_mm, y_mm),
-        landscape=landscapes[0],
+        landscape=landscape,
     )
 
 

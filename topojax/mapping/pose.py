@@ -13,8 +13,8 @@ from topojax.core.checks import Array, namespace
 from topojax.core.numerics import EXACT
 from topojax.core.pytree import pytree
 
-ANGLES_DEG = np.arange(0, 360, 10, dtype=np.float32)
-"""Half of a step moves the corner of a 10 × 10 array by 0.2 mm, which the gradient then mends."""
+TURNS = (np.tile(np.arange(0, 360, 10, dtype=np.float32), 2), np.arange(72) >= 36)
+"""Angles, and whether mirrored. Half a step moves a 10 × 10 array's corner by 0.2 mm."""
 STEPS = 60
 OPTIMIZER = optax.adam(optax.cosine_decay_schedule(0.25, STEPS), b1=0.7, eps=1e-12)
 SCALES = {"centre_mm": 0.2, "angle_deg": 5.0}
@@ -53,8 +53,14 @@ class PoseSearch:
     y_mm: Float[Array, "y"]
 
     def best(self, maps: Array) -> tuple[Pose, Float[np.ndarray, "y x"]]:
-        """The best pose of all positions, rotations and the mirror, and the best at each centre."""
-        return jax.device_get(_best(self, maps))
+        """For each of several sets of maps, the best of all positions, rotations and the mirror.
+
+        With them comes the first set's best score at each centre.
+        """
+        offsets = Pose(np.zeros(2), *TURNS).sites_mm(self.array_mm)
+        reach_mm = min(offsets.max(1).min(), -offsets.min(1).max())  # no centre is nearer an edge
+        margin = int(reach_mm / max(np.diff(self.x_mm)[0], np.diff(self.y_mm)[0]))
+        return jax.device_get(_best(self, maps, margin))
 
     def score(self, pose: Pose, maps: Array) -> jax.Array:
         """The score of a pose, or of several on maps of their own."""
@@ -117,22 +123,29 @@ def _score(search: PoseSearch, pose: Pose, maps: jax.Array) -> jax.Array:
     return ((maps * across[..., None, :]).sum(-1) * down).sum((-2, -1))
 
 
-@jax.jit
-def _best(search: PoseSearch, maps: jax.Array) -> tuple[Pose, jax.Array]:
-    angles, mirrored = (each.ravel() for each in np.meshgrid(ANGLES_DEG, [False, True]))
-    centres = jnp.stack(jnp.meshgrid(search.x_mm, search.y_mm), -1)
+@jax.jit(static_argnames="margin")
+def _best(search: PoseSearch, maps: jax.Array, margin: int) -> tuple[Pose, jax.Array]:
+    x_mm, y_mm = (mm[margin : len(mm) - margin] for mm in (search.x_mm, search.y_mm))
+    centres = jnp.stack(jnp.meshgrid(x_mm, y_mm), -1)
+    by_electrode = maps.transpose(1, 2, 0, 3)  # then neither product moves an axis
 
     def everywhere(turn: tuple[jax.Array, jax.Array]) -> jax.Array:
         """Shifting a map is a matrix product on each side, and the second one sums them too."""
         offsets = Pose(jnp.zeros(2, maps.dtype), *turn).sites_mm(search.array_mm)
-        across = _cubic(search.x_mm + offsets[:, :1], search.x_mm)
-        down = _cubic(search.y_mm + offsets[:, 1:], search.y_mm)
-        shifted = jnp.einsum("eyx,eux->eyu", maps, across, precision=EXACT)
-        scores = jnp.einsum("evy,eyu->vu", down, shifted, precision=EXACT)
+        across = _cubic(x_mm + offsets[:, :1], search.x_mm).mT
+        down = _cubic(y_mm + offsets[:, 1:], search.y_mm).swapaxes(0, 1)
+        shifted = jnp.matmul(
+            by_electrode.reshape(len(across), -1, across.shape[1]), across, precision=EXACT
+        )
+        scores = jnp.matmul(
+            down.reshape(len(y_mm), -1), shifted.reshape(down[0].size, -1), precision=EXACT
+        )
         low, high = search.centre_range_mm(*turn)
-        return jnp.where(((centres >= low) & (centres <= high)).all(-1), scores, -jnp.inf)
+        fits = ((centres >= low) & (centres <= high)).all(-1)
+        return jnp.where(fits, scores.reshape(len(y_mm), len(maps), -1).swapaxes(0, 1), -jnp.inf)
 
-    scores = jax.lax.map(everywhere, (angles, mirrored))
-    turn, row, column = jnp.unravel_index(scores.argmax(), scores.shape)
-    pose = Pose(centres[row, column], jnp.asarray(angles)[turn], jnp.asarray(mirrored)[turn])
-    return pose, scores.max(0)
+    scores = jax.lax.map(everywhere, TURNS).swapaxes(0, 1)
+    best = scores.reshape(len(maps), -1).argmax(1)
+    turn, row, column = jnp.unravel_index(best, scores.shape[1:])
+    poses = Pose(centres[row, column], *(jnp.asarray(each)[turn] for each in TURNS))
+    return poses, jnp.pad(scores[0].max(0), margin, constant_values=-jnp.inf)

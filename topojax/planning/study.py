@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+from msgspec.structs import replace
 
 from topojax.core.batches import take_rows
 from topojax.core.checks import whole
 from topojax.core.progress import stage
 from topojax.generators.embedded import ClassGAN
+from topojax.mapping.pose import Pose
 from topojax.models.tdann import TDANN
 from topojax.perturb.base import Perturbation
-from topojax.planning.plans import PLAN_FILES, predict, write_plan
+from topojax.planning.implant import Implant
+from topojax.planning.plans import PLAN_FILES, contacts_of, predict, write_plan
 from topojax.planning.setup import Setup, TaskOptions, set_up
 from topojax.search.constraints import MIN_SPACING_MM, Constraints
 from topojax.search.optimizing import check_request, optimize
@@ -22,7 +25,10 @@ from topojax.search.result import Result
 from topojax.search.snapping import snap
 from topojax.search.sweeping import sweep
 from topojax.tasks.two_afc import TwoAFC
-from topojax_hardware import InputError, Limits, Plan, Prediction
+from topojax_hardware import Condition, InputError, Limits, Plan, Prediction
+from topojax_hardware.arrays import ArrayMap
+from topojax_hardware.rig import Rig
+from topojax_hardware.safety import Program, programs
 
 STUDY_FILES = (*PLAN_FILES, "sweep.nc", "search.nc", "summary.json")
 SUMMARY_VERSION = 1
@@ -41,6 +47,23 @@ class SearchOptions:
     steps: int | None = None
     charge_budget_nc: float | None = None
     min_spacing_mm: float = MIN_SPACING_MM
+    rig: Rig | None = None
+    """Gives the limits and the current's step."""
+    implant: Implant | None = None
+    """The rig's array on the sheet. Contacts then stay on its electrodes, and get channels."""
+
+    @property
+    def limits(self) -> Limits:
+        return self.rig.search_limits() if self.rig else Limits()
+
+    @property
+    def spacing_mm(self) -> float:
+        """A Euclidean spacing keeps a rig's Manhattan one too."""
+        return max(self.min_spacing_mm, self.rig.limits.min_spacing_mm if self.rig else 0)
+
+    @property
+    def current_step_ua(self) -> float:
+        return (self.rig and self.rig.current_step_ua) or CURRENT_STEP_UA
 
 
 @dataclass(frozen=True)
@@ -57,30 +80,54 @@ class Study:
 
 
 def run_study(
-    folder: Path, model: TDANN, generator: ClassGAN, images: TaskOptions, options: SearchOptions
+    folder: Path,
+    model: TDANN,
+    generator: ClassGAN,
+    images: TaskOptions,
+    options: SearchOptions,
+    made_up_array: ArrayMap | None = None,
 ) -> Study:
-    """Run the search, and write `STUDY_FILES` into `folder`."""
+    """Run the search, and write `STUDY_FILES` into `folder`.
+
+    Args:
+        made_up_array: For a demonstration: an array to put down with an electrode on the best site.
+    """
     sites_mm = model.sheet_of(images.layer).grid(options.grid)
     _check_early(model, images, options, sites_mm)
     setup = set_up(model, generator, images)
     with stage("Sites"):
-        scan = sweep(setup.task, options.perturb(sites_mm))
+        scan = sweep(setup.task, options.perturb(sites_mm), limits=options.limits)
+    implant, over = options.implant, options.over
+    allowed_mm = sites_mm if implant is None else implant.usable_site_mm
+    allowed = scan if implant is None else sweep(setup.task, options.perturb(allowed_mm))
+    if implant is not None:
+        over = tuple(name for name in over if name != "site_mm")
     with stage("Search"):
         search = optimize(
             setup.task,
-            _starts(scan, options),
-            options.over,
+            _starts(allowed, options),
+            over,
             steps=options.steps,
+            limits=options.limits,
             charge_budget_nc=options.charge_budget_nc,
-            min_spacing_mm=options.min_spacing_mm,
+            min_spacing_mm=options.spacing_mm,
         )
     chosen = search.top(1)[0]
-    if "current_ua" in options.over:
-        chosen = _without_idle_contacts(snap(chosen, current_step_ua=CURRENT_STEP_UA))
+    if "current_ua" in over or (options.rig and "current_ua" in chosen.settings):
+        chosen = _without_idle_contacts(snap(chosen, current_step_ua=options.current_step_ua))
+    provenance: dict[str, Any] = {"seed": images.seed}
+    if made_up_array is not None:
+        implant = _around(made_up_array, chosen.site_mm[0])
+        provenance["placement"] = "made up: the array was put down on the best site"
+    wiring: dict[str, Any] = {"array": implant.array, "site_mm": implant.site_mm} if implant else {}
     with stage("Plan"):
-        plan = write_plan(folder, search.task, chosen, provenance={"seed": images.seed})
+        plan = write_plan(
+            folder, search.task, chosen, limits=options.limits, provenance=provenance, **wiring
+        )
+    if options.rig and implant:
+        programs(plan, options.rig)
     with stage("Baselines"):
-        compared = _baselines(setup, chosen, sites_mm)
+        compared = _baselines(setup, chosen, allowed_mm, options.limits)
     predictions = {name: predict(*pair) for name, pair in compared.items()}
     predictions["optimized"] = cast(Prediction, plan.conditions[0].prediction)
     compared["optimized"] = (search.task, chosen)
@@ -92,8 +139,11 @@ def run_study(
         "simulated": True,
         **{score: {k: getattr(p, score) for k, p in predictions.items()} for score in scores},
         "shift_sd": {k: float(task.shift_sd(at)) for k, (task, at) in compared.items()},
-        "contacts": [{"site_mm": c.site_mm, **c.dose} for c in plan.conditions[0].contacts],
-        "optimized_over": options.over,
+        "contacts": [
+            {"site_mm": c.site_mm, "channel": c.channel, **c.dose}
+            for c in plan.conditions[0].contacts
+        ],
+        "optimized_over": over,
         "sites_swept": len(sites_mm),
         "sequences": len(setup.task.margins),
     }
@@ -107,18 +157,37 @@ def _check_early(model: TDANN, images: TaskOptions, options: SearchOptions, site
     """Refuse now what the search would refuse after minutes of drawing images."""
     one = options.perturb(sites_mm[:1])
     available = [*one.values, *([] if images.images else ["latents"])]
+    if options.implant is not None:
+        model.sheet_of(images.layer).check_sites(options.implant.site_mm)
+        if set(options.over) == {"site_mm"}:
+            raise InputError(
+                "On an array the sites are its electrodes, which leaves nothing to optimise. Add "
+                "the dose or the latents."
+            )
+    if options.rig is not None:
+        (contact,) = contacts_of(one[0])
+        contacts = (replace(contact, channel=min(options.rig.wiring)),)
+        Program(Condition(method=one.method, contacts=contacts), options.rig)
     check_request(options.over, available, options.steps, images.noise == 0)
     whole("starts", options.starts, high=len(sites_mm))
-    contacts = whole("contacts", options.contacts, high=min(len(sites_mm), 1024))
+    most = options.rig.stimulator.max_contacts if options.rig else 1024
+    count = whole("contacts", options.contacts, high=min(len(sites_mm), most))
     Constraints.of(
-        one.replace(site_mm=sites_mm[None, :contacts]),
+        one.replace(site_mm=sites_mm[None, :count]),
         {"site_mm", *options.over} - {"latents"},
         model.sheet_of(images.layer),
         {},
-        Limits(),
+        options.limits,
         options.charge_budget_nc,
-        options.min_spacing_mm,
+        options.spacing_mm,
     )
+
+
+def _around(array: ArrayMap, site_mm: Any) -> Implant:
+    """The array, moved so that its most central electrode is exactly on a site."""
+    offsets_mm = np.asarray(Pose(np.zeros(2), 0).sites_mm(array.positions_mm))
+    central = offsets_mm[np.linalg.norm(offsets_mm, axis=-1).argmin()]
+    return Implant(array, site_mm + (offsets_mm - central), array.channels)
 
 
 def _starts(scan: Result, options: SearchOptions) -> Perturbation:
@@ -141,7 +210,7 @@ def _starts(scan: Result, options: SearchOptions) -> Perturbation:
         return chosen
 
     firsts = spaced([0], options.starts, np.ptp(sites_mm) / (4 * options.starts**0.5))
-    rows = [spaced([first], options.contacts, options.min_spacing_mm) for first in firsts]
+    rows = [spaced([first], options.contacts, options.spacing_mm) for first in firsts]
     return scan.candidates[:1].replace(site_mm=sites_mm[np.array(rows)])
 
 
@@ -152,19 +221,19 @@ def _without_idle_contacts(chosen: Perturbation) -> Perturbation:
 
 
 def _baselines(
-    setup: Setup, chosen: Perturbation, sites_mm: Any
+    setup: Setup, chosen: Perturbation, sites_mm: Any, limits: Limits
 ) -> dict[str, tuple[TwoAFC, Perturbation]]:
     """The starting sequences at the plan's dose and at their own best site, and random ones."""
     if setup.random_sequences is None:
         return {}
     return {
         "random": (setup.task.with_latents(setup.random_sequences.latents), chosen),
-        "ranked": (setup.task, _best_site(setup.task, chosen, sites_mm)),
+        "ranked": (setup.task, _best_site(setup.task, chosen, sites_mm, limits)),
     }
 
 
-def _best_site(task: TwoAFC, chosen: Perturbation, sites_mm: Any) -> Perturbation:
+def _best_site(task: TwoAFC, chosen: Perturbation, sites_mm: Any, limits: Limits) -> Perturbation:
     if chosen.contact_count > 1:
         return chosen
     everywhere = np.concatenate([chosen.site_mm, sites_mm])[:, None]
-    return sweep(task, chosen.replace(site_mm=everywhere)).top(1)[0]
+    return sweep(task, chosen.replace(site_mm=everywhere), limits=limits).top(1)[0]

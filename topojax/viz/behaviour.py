@@ -76,7 +76,7 @@ def effects_figure(analysis: Analysis, images: Mapping[str, Mapping[int, np.ndar
     width = 11 if images else min(2.5 + 0.4 * len(analysis.sites), 11)
     figure = Figure((width, 4.6), layout="constrained")
     if images:
-        left, right = figure.subfigures(1, 2, width_ratios=(3, 2))
+        left, right = np.ravel(figure.subfigures(1, 2, squeeze=False, width_ratios=(3, 2)))
         _site_effects(left.subplots(), analysis)
         _sequences(right, images)
     else:

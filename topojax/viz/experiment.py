@@ -59,13 +59,13 @@ def _survey_figures(survey: Survey, marked: Collection[int]) -> dict[str, Any]:
 
 def placement_map(axes: Axes, placed: Placement, marked: Collection[int] = ()) -> None:
     """The array on the sheet, over the best score that its centre gets at each place."""
-    x_mm, y_mm = placed.grid_mm
     scores = np.ma.masked_invalid(placed.landscape)
-    cells = axes.pcolormesh(x_mm, y_mm, scores, cmap="Blues", rasterized=True)
+    cells = axes.pcolormesh(*placed.grid_mm, scores, cmap="Blues", rasterized=True)
     axes.figure.colorbar(cells, ax=axes, label="mean r with the centre here", shrink=0.8)
     chosen = np.isin(placed.array.channels, list(marked))
     colours = np.where(chosen, ORANGE, "w")
-    axes.scatter(*placed.site_mm.T, s=9 + 16 * chosen, c=colours, edgecolors="k", linewidths=0.4)
+    x_mm, y_mm = placed.site_mm.T
+    axes.scatter(x_mm, y_mm, 9 + 16 * chosen, colours, edgecolors="k", linewidths=0.4)
     title = "The array on the sheet" if placed.matched else "The best pose, which is no match"
     axes.set(xlabel="x (mm)", ylabel="y (mm)", aspect="equal", title=title)
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from topojax.generators.protocol import to_8_bit
 from topojax.planning.facephenes import Facephenes, PerceptStudy
-from topojax.planning.plans import to_8_bit
 from topojax.viz import plots
 from topojax.viz.page import write_page
 

@@ -7,11 +7,10 @@ import numpy as np
 
 from topojax.data.recording import Recording
 from topojax.data.responses.columns import choose_columns
-from topojax.data.responses.options import ReadOptions
+from topojax.data.responses.options import MAX_COLUMNS, ReadOptions
 from topojax.data.responses.rows import Rows, identify_rows
 from topojax.data.responses.stack import (
     BLOCK_VALUES,
-    MAX_COLUMNS,
     MAX_ROWS,
     STIMULUS,
     Stack,

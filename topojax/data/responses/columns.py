@@ -2,19 +2,17 @@
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from topojax.data.recording import occurrences, ranges
-from topojax.data.responses.options import Numbers, ReadOptions
+from topojax.data.responses.options import Numbers, ReadOptions, parse_ranges
 from topojax.data.responses.stack import (
     CHANNEL,
     COLUMN_NAME,
     GROUP,
-    MAX_COLUMNS,
     Labels,
     listed,
     reading,
@@ -25,7 +23,6 @@ from topojax_hardware import InputError
 from topojax_hardware.tables import read_table, text_lines
 
 CHANNEL_NAME = re.compile(r"(?:(?:ch|chan|channel)[\s_.-]*)?(\d{1,9})(?:\.0*)?", re.IGNORECASE)
-RANGE = re.compile(r"(\d{1,9})(?:[-–:](\d{1,9}))?")
 LIST_FILE = re.compile(r"(.+\.(?:mat|npy|npz|csv|tsv|txt))(?::(.+))?", re.IGNORECASE)
 MAX_LIST_BYTES = 10**7
 
@@ -123,27 +120,10 @@ def _numbers(option: str, given: Numbers, labels: Labels) -> np.ndarray:
     elif re.match(r"[^\W\d]", text):
         values = labels.vector(text)
     else:
-        values = _ranges(option, text)
+        values = np.array(parse_ranges(option, text))
     if not len(values):
         raise InputError(f"{option} is empty. Give numbers, as in 1-96.")
     return _channel_numbers(values, option)
-
-
-def _ranges(option: str, text: str) -> np.ndarray:
-    numbers: list[int] = []
-    for part in re.findall(r"[^\s,;\[\]\"]+", re.sub(r" ?([-–:]) ?", r"\1", text)):
-        with suppress(ValueError):  # np.savetxt writes 7 as 7.000000000000000000e+00
-            part = f"{float(part.replace('_', '?')):.15g}"
-        if not (match := RANGE.fullmatch(part)):
-            raise InputError(
-                f"{option} holds {part[:80]!r}. Give numbers and ranges, as in 1-32,65-96, or a "
-                "file of them. For a table with a header, give FILE:COLUMN."
-            )
-        first, last = int(match[1]), int(match[2] or match[1])
-        if len(numbers) + abs(last - first) >= MAX_COLUMNS:
-            raise InputError(f"{option} reaches {part}. Give at most {MAX_COLUMNS:,} numbers.")
-        numbers += range(first, last + 1) if first <= last else range(first, last - 1, -1)
-    return np.array(numbers)
 
 
 def _from_file(option: str, path: Path, name: str | None) -> np.ndarray:
@@ -155,7 +135,7 @@ def _from_file(option: str, path: Path, name: str | None) -> np.ndarray:
         lines = [line for line in text_lines(path, MAX_LIST_BYTES) if line.strip(' \t\r\n,;"')]
         if lines and Labels.of({lines[0].strip(): None}).find(*CHANNEL) and option == "--channels":
             del lines[0]
-        rows = [_ranges(option, line) for line in lines]
+        rows = [np.array(parse_ranges(option, line)) for line in lines]
         if len(rows) > 1 and any(len(row) > 1 for row in rows):
             raise InputError(f"{option} takes one row or one column of numbers, or FILE:COLUMN.")
         return np.concatenate(rows) if rows else np.array([])

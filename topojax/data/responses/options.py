@@ -1,11 +1,18 @@
 """What a file of responses may leave unsaid."""
 
 import math
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from topojax_hardware import InputError
 from topojax_hardware.files import PathLike
+
+MAX_COLUMNS = 2**16
+RANGE = re.compile(r"(\d{1,9})(?:[-–:](\d{1,9}))?")
+FILES = ("--channels", "--reorder", "--take")
+"""The options that may name a file of numbers."""
 
 Numbers = str | PathLike | Sequence[int]
 """Ranges such as "1-32,65-96", a name in the file, another file, "FILE:NAME", or the numbers."""
@@ -53,6 +60,24 @@ class ReadOptions:
         for field in fields:
             if getattr(self, field) is not None:
                 raise InputError(f"{flag(field)} does not apply, as {reason}. Leave it out.")
+
+
+def parse_ranges(option: str, text: str) -> list[int]:
+    """The numbers in a list such as "1-32,65-96"."""
+    numbers: list[int] = []
+    for part in re.findall(r"[^\s,;\[\]\"]+", re.sub(r" ?([-–:]) ?", r"\1", text)):
+        with suppress(ValueError):  # np.savetxt writes 7 as 7.000000000000000000e+00
+            part = f"{float(part.replace('_', '?')):.15g}"
+        if not (match := RANGE.fullmatch(part)):
+            raise InputError(
+                f"{option} holds {part[:80]!r}. Give numbers and ranges, as in 1-32,65-96."
+                + (" For a table with a header, give FILE:COLUMN." if option in FILES else "")
+            )
+        first, last = int(match[1]), int(match[2] or match[1])
+        if len(numbers) + abs(last - first) >= MAX_COLUMNS:
+            raise InputError(f"{option} reaches {part}. Give at most {MAX_COLUMNS:,} numbers.")
+        numbers += range(first, last + 1) if first <= last else range(first, last - 1, -1)
+    return numbers
 
 
 def flag(field: str) -> str:

@@ -13,7 +13,6 @@ import numpy as np
 from topojax.data.recording import Recording
 from topojax_hardware import InputError
 
-MAX_COLUMNS = 2**16
 MAX_ROWS = 2**22
 MAX_VALUES = 2**28
 """Of the responses that are kept, and of any variable that can only be read whole."""
