@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from rigs import MAP, make_plan, make_rig
 from topojax_hardware import ImageSequence, InputError, LimitError, Plan, Prediction
-from topojax_hardware.export import export_bundle, read_trials, verify_bundle
+from topojax_hardware.export import export_bundle, read_schedule, verify_bundle
 from topojax_hardware.export.cli import app
 from topojax_hardware.rig import Rig
 from topojax_hardware.safety import programs
@@ -98,7 +98,7 @@ def test_a_bundle_stands_alone_and_is_reproducible(bundle, tmp_path, tmp_path_fa
 
 
 def test_trials_come_back_typed_and_name_the_planned_pixels(bundle):
-    trials = read_trials(bundle)
+    trials = read_schedule(bundle)
     assert [(t.condition, t.channel) for t in trials] == [("site1", "7")] * 56 + [
         ("site2", "33+7")
     ] * 56
@@ -143,7 +143,7 @@ def test_verify_finds_a_changed_or_missing_file(bundle, name):
     verify_bundle(bundle)
     (bundle / name).write_bytes((bundle / name).read_bytes() + b" ")
     with pytest.raises(InputError, match=f"'{name}' has changed"):
-        (read_trials if name == "trials.csv" else verify_bundle)(bundle)
+        (read_schedule if name == "trials.csv" else verify_bundle)(bundle)
     (bundle / name).unlink()
     with pytest.raises(InputError, match=f"'{name}' is missing"):
         verify_bundle(bundle)

@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 from test_export import rig_for, save_plan, table
-from topojax_hardware.export import export_bundle, read_trials
+from topojax_hardware.export import export_bundle, read_schedule
 
 REST_MS = 3000
 
@@ -34,7 +34,7 @@ def check_session(bundle, log, shown, triggers_ms, rewards, frame_ms=1000 / 60):
     showing, and 120 ms into every fifth and every showing of sequence 1 at level 2. `shown` has the
     onset, sequence, level and last side of each showing.
     """
-    trials = {t.trial_id: t for t in read_trials(bundle) if t.condition == "site1"}
+    trials = {t.trial_id: t for t in read_schedule(bundle) if t.condition == "site1"}
     rows = table(log)
     assert len(rows) == len(shown)
     fired, due_rewards = iter(triggers_ms), 0
@@ -179,7 +179,7 @@ def test_monkeylogic_conditions_follow_its_parser(tmp_path):
     assert header[:6] == ["Condition", "Info", "Frequency", "Block", "Timing File", "TaskObject#1"]
     assert [row[0] for row in rows] == [str(number) for number in range(1, 29)]
     by_info = {row[1]: row for row in rows}
-    for t in read_trials(bundle):
+    for t in read_schedule(bundle):
         row = by_info[f"'sequence',{t.sequence},'level',{t.level},'last_side','{t.last_side}'"]
         x_deg = 10 if t.last_side == "right" else -10
         places = ((t.sample_image, 0), (t.first_image, -x_deg), (t.last_image, x_deg))
@@ -192,7 +192,7 @@ def test_monkeylogic_conditions_follow_its_parser(tmp_path):
 def test_mworks_lists_hold_the_schedule(tmp_path, kind):
     bundle = bundle_for(tmp_path, "mworks", kind)
     text = (bundle / "c02.mwel").read_text()
-    trials = [trial for trial in read_trials(bundle) if trial.condition == "site2"]
+    trials = [trial for trial in read_schedule(bundle) if trial.condition == "site2"]
     lists = dict(re.findall(r"var schedule_(\w+) = (\[.*\])", text))
     task = (bundle / "topojax_task.mwel").read_text()
     assert set(lists) == set(re.findall(r"schedule_(\w+)\[", task))

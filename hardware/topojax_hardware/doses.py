@@ -6,18 +6,10 @@ from fractions import Fraction
 import msgspec
 
 from topojax_hardware.errors import InputError
-from topojax_hardware.limits import one_of, positive
+from topojax_hardware.limits import one_of
+from topojax_hardware.records import Record
 
 CATHODIC_FIRST, ANODIC_FIRST = "cathodic-first", "anodic-first"
-
-
-class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Unknown keys are refused, so that a mistyped one cannot leave a default in force."""
-
-    def require_positive(self, *names: str) -> None:
-        for name in names:
-            if (value := getattr(self, name)) is not None:
-                positive(name, value)
 
 
 class Train(Record, frozen=True, kw_only=True):

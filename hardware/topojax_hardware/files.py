@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
 
 import msgspec
@@ -49,6 +49,12 @@ def new_file(path: PathLike) -> Iterator[Path]:
     path = Path(path)
     with new_entries(path.parent, [path.name]) as scratch:
         yield scratch / path.name
+
+
+def leaves_folder(name: str) -> bool:
+    """Whether a path that a file names is absolute or climbs, on any system."""
+    path = PureWindowsPath(name)  # understands both kinds of slash
+    return bool(path.anchor) or ".." in path.parts
 
 
 def sha256_of(path: PathLike) -> str:

@@ -9,9 +9,9 @@ from typing import Literal, Self
 
 import msgspec
 
-from topojax_hardware.doses import Record
 from topojax_hardware.errors import InputError
 from topojax_hardware.files import PathLike, load_versioned, save_json, to_json
+from topojax_hardware.records import Record
 from topojax_hardware.rig import Rig
 from topojax_hardware.safety import Program
 

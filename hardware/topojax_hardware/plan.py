@@ -1,14 +1,14 @@
 """The plan: what to stimulate and what to show. One that is over its limits cannot be made."""
 
 import math
-from pathlib import PureWindowsPath
 from typing import Literal, Self
 
 import msgspec
 
 from topojax_hardware.errors import InputError
-from topojax_hardware.files import PathLike, load_versioned, save_json, to_json
+from topojax_hardware.files import PathLike, leaves_folder, load_versioned, save_json, to_json
 from topojax_hardware.limits import Limits
+from topojax_hardware.records import Record
 
 FORMAT_VERSION = 1
 
@@ -23,11 +23,7 @@ DOSES = {
 """The settings that a contact has under each method. A custom field has those of any one."""
 
 
-class _Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Unknown keys are refused, so that a mistyped one cannot leave a default in force."""
-
-
-class Contact(_Record, frozen=True, kw_only=True, omit_defaults=True):
+class Contact(Record, frozen=True, kw_only=True, omit_defaults=True):
     """One electrode, light or injection. `site_mm` is on the model's sheet, not in a brain."""
 
     site_mm: tuple[float, float]
@@ -56,7 +52,7 @@ class Contact(_Record, frozen=True, kw_only=True, omit_defaults=True):
         return {name: value for name, value in settings.items() if value is not None}
 
 
-class MappedElectrode(_Record, frozen=True, kw_only=True):
+class MappedElectrode(Record, frozen=True, kw_only=True):
     """A channel, its place on the array, and the model site that stands for it."""
 
     channel: int
@@ -64,7 +60,7 @@ class MappedElectrode(_Record, frozen=True, kw_only=True):
     site_mm: tuple[float, float]
 
 
-class ImageSequence(_Record, frozen=True, kw_only=True):
+class ImageSequence(Record, frozen=True, kw_only=True):
     """Images from the first choice to the last, as paths relative to the plan."""
 
     images: tuple[str, ...]
@@ -78,12 +74,11 @@ class ImageSequence(_Record, frozen=True, kw_only=True):
                 "Give one hash an image."
             )
         for image in self.images:
-            path = PureWindowsPath(image)  # understands both kinds of slash
-            if path.anchor or ".." in path.parts:
+            if leaves_folder(image):
                 raise InputError(f"Image {image!r} is outside the plan's folder. Move it inside.")
 
 
-class Prediction(_Record, frozen=True, kw_only=True):
+class Prediction(Record, frozen=True, kw_only=True):
     """What the simulation expects. The curves are P(choose the last image) at each level."""
 
     delta_auc: float
@@ -104,7 +99,7 @@ class Prediction(_Record, frozen=True, kw_only=True):
             raise InputError(f"A prediction is not finite: {self}. Check the field and the task.")
 
 
-class Condition(_Record, frozen=True, kw_only=True):
+class Condition(Record, frozen=True, kw_only=True):
     """Contacts that fire together, and the images to show with them."""
 
     name: str = ""
@@ -132,7 +127,7 @@ class Condition(_Record, frozen=True, kw_only=True):
                 )
 
 
-class Plan(_Record, frozen=True, kw_only=True):
+class Plan(Record, frozen=True, kw_only=True):
     """Conditions to run, with the limits that they were planned under and how they were made."""
 
     format: Literal["topojax-plan"] = "topojax-plan"

@@ -8,10 +8,11 @@ from typing import Any, TypeVar, get_args
 import msgspec
 
 from topojax_hardware.devices import Device, OptoArray
-from topojax_hardware.doses import Light, Record, Waveform
+from topojax_hardware.doses import Light, Waveform
 from topojax_hardware.errors import InputError
 from topojax_hardware.files import PathLike, new_file
 from topojax_hardware.limits import one_of
+from topojax_hardware.records import Record
 from topojax_hardware.tables import text_lines
 from topojax_hardware.task import Task
 

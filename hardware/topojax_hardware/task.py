@@ -1,7 +1,7 @@
 """A rig file's [task]: the software that runs trials, the display, and the timing."""
 
-from topojax_hardware.doses import Record
 from topojax_hardware.limits import one_of
+from topojax_hardware.records import Record
 
 SOFTWARE = ("monkeylogic", "mworks", "psychopy")
 

@@ -1,6 +1,5 @@
 """The main job, start to finish: sweep, optimise, write the plan, and compare with baselines."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +26,7 @@ from topojax.search.sweeping import sweep
 from topojax.tasks.two_afc import TwoAFC
 from topojax_hardware import Condition, InputError, Limits, Plan, Prediction
 from topojax_hardware.arrays import ArrayMap
+from topojax_hardware.files import save_json
 from topojax_hardware.rig import Rig
 from topojax_hardware.safety import Program, programs
 
@@ -149,7 +149,7 @@ def run_study(
     }
     scan.save(folder / "sweep.nc")
     search.save(folder / "search.nc")
-    (folder / "summary.json").write_text(json.dumps(summary, indent=1) + "\n")
+    save_json(folder / "summary.json", summary)
     return Study(setup, scan, search, plan, predictions, summary)
 
 

@@ -13,14 +13,13 @@ from topojax.core.progress import quiet, track
 from topojax.subject.animal import Subject
 from topojax_hardware import InputError, Plan
 from topojax_hardware.arming import armed
-from topojax_hardware.export import read_trials, verify_bundle
+from topojax_hardware.export import read_schedule, verify_bundle
+from topojax_hardware.export.bundle import RESULTS_COLUMNS
 from topojax_hardware.export.trials import table_csv
 from topojax_hardware.files import PathLike, new_file
 from topojax_hardware.rig import RIG_NAME, Rig
 from topojax_hardware.safety import programs
 from topojax_hardware.simulated import simulate
-
-SCHEDULED = ("trial_id", "condition", "channel", "sequence", "level", "stimulated", "last_side")
 
 
 def rehearse(
@@ -40,7 +39,7 @@ def rehearse(
     rows = []
     fired_in: dict[str, set[str]] = {}
     with new_file(log) as scratch:
-        by_condition = groupby(read_trials(folder), lambda trial: trial.condition)
+        by_condition = groupby(read_schedule(folder), lambda trial: trial.condition)
         for name, trials in track(by_condition, "running conditions", len(blocks)):
             program = made[blocks[name].number - 1]
             files = [[folder / n for n in each.images] for each in program.condition.sequences]
@@ -49,7 +48,7 @@ def rehearse(
             p_last: dict[Any, Any] = {(): subject.p_last(task)}
             with simulate(rig) as device, armed(program, device.client()):
                 for trial in trials:
-                    row = {column: getattr(trial, column) for column in SCHEDULED}
+                    row = {column: getattr(trial, column) for column in RESULTS_COLUMNS}
                     while rng.random() < abort_rate:  # before the trigger, and then shown again
                         rows.append(row | {"choice": None, "aborted": 1, "delivered": 0})
                     fired = device.ttl() if trial.stimulated else {}

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import ClassVar
 
-from topojax_hardware.doses import Record, Train, exact, nearest
+from topojax_hardware.doses import Train, exact, nearest
 from topojax_hardware.errors import InputError
+from topojax_hardware.records import Record
 
 MAX_ROUNDING_LOSS = 0.1
 """A dose that loses more than this share is no longer the one that the predictions are for."""

@@ -1,14 +1,14 @@
 """What a bundle holds, and whether it still does."""
 
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any, Literal
 
-from topojax_hardware.doses import Record
 from topojax_hardware.errors import InputError
 from topojax_hardware.export.timing import Timing
-from topojax_hardware.files import PathLike, load_versioned, sha256_of
+from topojax_hardware.files import PathLike, leaves_folder, load_versioned, sha256_of
 from topojax_hardware.limits import RigLimits
 from topojax_hardware.plan import Role
+from topojax_hardware.records import Record
 
 MANIFEST = "manifest.json"
 
@@ -63,8 +63,7 @@ def check_files(bundle: PathLike, hashes: dict[str, str]) -> None:
     """Refuse a bundle in which one of these files is missing or changed."""
     faults = []
     for name, expected in hashes.items():
-        written = PureWindowsPath(name)  # understands both kinds of slash
-        if written.anchor or ".." in written.parts or not Path(bundle, name).is_file():
+        if leaves_folder(name) or not Path(bundle, name).is_file():
             faults.append(f"{name!r} is missing")
         elif sha256_of(Path(bundle, name)) != expected:
             faults.append(f"{name!r} has changed")

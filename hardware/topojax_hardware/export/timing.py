@@ -2,8 +2,8 @@
 
 import math
 
-from topojax_hardware.doses import Record
 from topojax_hardware.errors import InputError
+from topojax_hardware.records import Record
 from topojax_hardware.safety import Program
 
 TTL_MS = 10.0

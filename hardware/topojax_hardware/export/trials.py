@@ -125,7 +125,7 @@ def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     return text.getvalue().encode()
 
 
-def read_trials(bundle: PathLike) -> tuple[Trial, ...]:
+def read_schedule(bundle: PathLike) -> tuple[Trial, ...]:
     """A bundle's trials, in their order. A schedule that has been changed is refused."""
     check_files(bundle, {TRIALS: read_manifest(bundle).files.get(TRIALS, "")})
     with Path(bundle, TRIALS).open(encoding="utf-8", newline="") as file:
