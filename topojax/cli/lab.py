@@ -78,7 +78,7 @@ def predictivity(
         str | None, typer.Option(help="A map, to score each of its arrays apart.", metavar="FILE")
     ] = None,
     max_images: Annotated[int, typer.Option(help="Larger sets are cut to this many.")] = 4000,
-    folds: Annotated[int, typer.Option(help="Of the cross-validation.")] = 5,
+    folds: Annotated[int, typer.Option(help="Of the cross-validation.")] = 10,
     seed: opt.PlainSeed = 0,
     as_json: opt.Json = False,
 ) -> None:

@@ -12,7 +12,7 @@ from topojax.mapping.electrodes import reliability
 from topojax.stats import RidgePath, correlation, z_scores
 from topojax_hardware import InputError
 
-FOLDS = 5
+FOLDS = 10
 MIN_IMAGES, MAX_IMAGES = 20, 10_000
 UNITS_AT_ONCE = 8192
 
