@@ -219,6 +219,7 @@ def test_connecting_says_what_is_missing(tmp_path, monkeypatch):
     ):
         with pytest.raises((InputError, DeviceError), match=message):
             connect(make_rig(tmp_path, kind))
+    assert "MAY STILL BE ARMED" in rig_command(tmp_path, "disarm rig.toml")[0]
 
 
 @pytest.mark.parametrize("kind", LIVE)
@@ -231,12 +232,15 @@ def test_no_name_reaches_a_device(tmp_path, kind):
     assert sent[0] == sent[1]
 
 
-def test_arm_is_a_dry_run_unless_told_and_disarms_when_killed(tmp_path):
+def test_arm_is_a_dry_run_unless_told_and_disarms_when_killed(tmp_path, monkeypatch):
     rig = live_program(tmp_path).rig
     make_plan(rig, {33: 50}, {9: 20}).save(tmp_path / "plan.json")
-    seen = []
+    seen, marker = [], tmp_path / "armed.txt"
+    (tmp_path / "manifest.json").touch()
+    monkeypatch.setattr("topojax_hardware.cli_options.verify_bundle", str)
 
     def kill():
+        assert marker.read_text() == "site2"
         seen.append(rhx.ttl())
         os.kill(os.getpid(), signal.SIGTERM)
         pytest.fail("not interrupted")
@@ -250,10 +254,12 @@ def test_arm_is_a_dry_run_unless_told_and_disarms_when_killed(tmp_path):
             tmp_path, f"{line} --condition site2 --live", SimpleNamespace(readline=kill)
         )
         assert (code, "Disarmed" in output, list(seen[0]), rhx.ttl()) == (0, True, ["A-008"], {})
+        assert marker.read_text() == ""
+        marker.write_text("site2")  # as after a crash
         rhx.answer("set A-008.StimEnabled True;execute UploadStimParameters")
-        assert rig_command(tmp_path, f"disarm rig.toml --port {rhx.port}")[0] == 0
+        assert rig_command(tmp_path, f"disarm . --port {rhx.port}")[0] == 0
         rhx.answer("set RunMode Run")
-        assert rhx.ttl() == {}
+        assert (rhx.ttl(), marker.read_text()) == ({}, "")
     log = (tmp_path / "topojax-rig.log").read_text()
     assert "commanded  set A-008.NumberOfStimPulses 60" in log
     assert "confirmed  A-008.NumberOfStimPulses 60" in log
@@ -285,8 +291,11 @@ def test_a_bundle_is_armed_only_as_it_was_exported(tmp_path):
     plan = make_plan(rig, {33: 50})
     conditions = (replace(plan.conditions[0], sequences=(sequence,)),)
     replace(plan, conditions=conditions).save(tmp_path / "plan.json")
-    assert rig_command(tmp_path, "export plan.json --rig rig.toml --out day --trials 8")[0] == 0
-    assert "fires B-000: 60 pulses" in rig_command(tmp_path, "arm day --live")[1]
+    code, output = rig_command(tmp_path, "export . --rig rig.toml --out day --trials 8")
+    assert (code, "for rehearsal only" in output) == (0, True)
+    output = rig_command(tmp_path, "arm day --live")[1]
+    assert "fires B-000: 60 pulses" in output and "ARMED" not in output
+    assert not (tmp_path / "day" / "armed.txt").exists()
     assert rig_command(tmp_path, "arm day --rig rig.toml")[0] == 0
     make_rig(tmp_path, waveform={"train_ms": 400})
     assert "Export again" in rig_command(tmp_path, "arm day --rig rig.toml")[0]

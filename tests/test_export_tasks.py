@@ -166,6 +166,15 @@ def test_psychopy_does_not_start_on_a_rig_that_is_not_ready(tmp_path, monkeypatc
     rig.refresh_hz, rig.answer = 60, "site2"
     with pytest.raises(SystemExit, match="c01 is not for 'site2'"):
         rig.run()
+    rig.answer, marker = "site1", rig.bundle / "armed.txt"
+    marker.write_text("site2")
+    with pytest.raises(RuntimeError, match="not armed for site1"):
+        rig.run()
+    marker.write_text("site1")
+    monkeypatch.setattr(sys.modules["psychopy"].core, "wait", lambda _: marker.write_text(""))
+    with pytest.raises(RuntimeError, match="not armed for site1"):  # disarmed in the first rest
+        rig.run()
+    marker.unlink()
     del sys.modules["lab"]
     with pytest.raises(NotImplementedError, match=r"Fill in connect\(\) in lab.py"):
         rig.run()
@@ -274,6 +283,9 @@ def test_monkeylogic_runs_a_block_in_octave(tmp_path, monkeypatch):
         return subprocess.run(command, cwd=bundle, capture_output=True, text=True, check=False)
 
     assert "c01 is not for that condition" in session("site2").stderr
+    (bundle / "armed.txt").write_text("")
+    assert "not armed for site1" in session("site1").stderr
+    (bundle / "armed.txt").write_text("site1")
     done = session("site1")
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout)

@@ -25,7 +25,10 @@ def connect(rig: Rig, port: int | None = None) -> Stimulator:
             f"topojax does not connect to {device.kind}. Run the files from `topojax export`."
         )
     if device.simulated:
-        raise InputError(f"{rig.path} is a simulated CereStim. Use simulate(rig) to get one.")
+        raise InputError(
+            f"{rig.path} is a simulated CereStim, so there is nothing to connect to. Rehearse "
+            "with `topojax-rig arm --live` and no --port."
+        )
     return CereStimClient()
 
 
@@ -79,15 +82,18 @@ def disarm(stimulator: Stimulator, after: BaseException | None = None) -> None:
             log.info("stopping   %r", after)
         stimulator.disarm()
     except BaseException as error:  # a second Ctrl-C too
-        message = (
-            "THE STIMULATOR MAY STILL BE ARMED. Unplug its trigger cable now, then disarm it in "
-            f"its own software, or with topojax-rig disarm.\nDisarming failed: {_told(error)}"
-        )
         log.info("UNKNOWN    %r", error)
-        raise MayBeArmedError(
-            message if after is None else f"{message}\nBefore that: {_told(after)}"
-        ) from error
+        raise unconfirmed(error, after) from error
     log.info("disarmed")
+
+
+def unconfirmed(error: BaseException, after: BaseException | None = None) -> MayBeArmedError:
+    """The warning for a disarming that failed with `error`."""
+    return MayBeArmedError(
+        "THE STIMULATOR MAY STILL BE ARMED. Unplug its trigger cable now, then disarm it in its "
+        f"own software, or with topojax-rig disarm.\nDisarming failed: {_told(error)}"
+        + ("" if after is None else f"\nBefore that: {_told(after)}")
+    )
 
 
 def _told(error: BaseException) -> str:

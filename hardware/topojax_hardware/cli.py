@@ -13,17 +13,18 @@ import typer
 from topojax_hardware import arming, cli_ledger, simulated
 from topojax_hardware.cli_options import RigPath, Source, Which, describe, open_plan, open_program
 from topojax_hardware.drivers import log as device_log
-from topojax_hardware.errors import InputError, run_command
+from topojax_hardware.errors import DeviceError, InputError, run_command
 from topojax_hardware.export import cli as cli_export
+from topojax_hardware.export.manifest import ARMED, MANIFEST
 from topojax_hardware.ledger import Ledger
-from topojax_hardware.rig import Rig
+from topojax_hardware.rig import RIG_NAME, Rig
 from topojax_hardware.safety import programs
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.add_typer(cli_export.app)
 app.add_typer(cli_ledger.app, name="ledger")
 
-RigFile = Annotated[Path, typer.Argument(metavar="RIG", help="A rig file.")]
+RigFile = Annotated[Path, typer.Argument(metavar="RIG", help="A rig file, or a bundle.")]
 Port = Annotated[
     int | None, typer.Option(min=1, max=65535, help="RHX's port, in place of the rig file's.")
 ]
@@ -85,22 +86,35 @@ def arm(
         stack.enter_context(_logged_to(log))
         stack.enter_context(_signals_as_ctrl_c())
         stand_in = None
-        if program.rig.simulated and not (port or getattr(program.rig.stimulator, "port", None)):
+        if program.rig.simulated and port is None:
             stand_in = stack.enter_context(simulated.simulate(program.rig))
         stimulator = stand_in.client() if stand_in else arming.connect(program.rig, port)
-        with arming.armed(program, stimulator, record, trains), suppress(KeyboardInterrupt):
-            if stand_in:
-                _print_fired(stand_in.ttl())
-            print("ARMED: each trigger stimulates. Press Enter or Ctrl-C to disarm.", flush=True)
+        stack.enter_context(arming.armed(program, stimulator, record, trains))
+        if stand_in:
+            _print_fired(stand_in.ttl())
+        state = "SIMULATED: no real stimulator is armed"
+        if not program.rig.simulated:
+            state = "ARMED: each trigger stimulates"
+            stack.callback(_tell_tasks, source, "")  # before the device is disarmed
+            _tell_tasks(source, program.condition.name)
+        with suppress(KeyboardInterrupt):
+            print(f"{state}. Press Enter or Ctrl-C to disarm.", flush=True)
             sys.stdin.readline()
     print("Disarmed, and the device confirms it.")
 
 
-@app.command(epilog="Example: topojax-rig disarm rig.toml")
+@app.command(epilog="Example: topojax-rig disarm bundle")
 def disarm(path: RigFile, port: Port = None) -> None:
     """Disarm every channel, as after a crash. On RHX this also ends a recording."""
-    with closing(arming.connect(Rig.load(path), port)) as stimulator:
+    rig = _rig_in(path)
+    try:
+        stimulator = arming.connect(rig, port)
+    except DeviceError as error:
+        raise arming.unconfirmed(error) from None
+    with closing(stimulator):
         arming.disarm(stimulator)
+    if not rig.simulated:
+        _tell_tasks(path, "")
     print("Disarmed, and the device confirms it.")
 
 
@@ -110,7 +124,7 @@ def simulate(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 0,
 ) -> None:
     """Run a simulated RHX on this computer. Enter sends it a trigger, and Ctrl-C ends it."""
-    rig = Rig.load(path)
+    rig = _rig_in(path)
     if rig.stimulator.kind != "intan-rhx" or not rig.simulated:
         raise InputError(f'{path} must have kind = "intan-rhx" and simulated = true. Use a copy.')
     with simulated.simulate(rig, port) as server, suppress(KeyboardInterrupt):
@@ -118,6 +132,17 @@ def simulate(
         print(f"Arm it with --live --port {server.port}. Enter sends a trigger.", flush=True)
         for _ in sys.stdin:
             _print_fired(server.ttl())
+
+
+def _rig_in(path: Path) -> Rig:
+    return Rig.load(path / RIG_NAME if path.is_dir() else path)
+
+
+def _tell_tasks(source: Path, condition: str) -> None:
+    """If `source` is a bundle or a file of one, its tasks stop unless they are for `condition`."""
+    folder = source if source.is_dir() else source.parent
+    if (folder / MANIFEST).exists():
+        (folder / ARMED).write_text(condition, encoding="utf-8")
 
 
 def _print_fired(fired: Mapping[str, simulated.Fired]) -> None:

@@ -72,6 +72,7 @@ def export_bundle(
     rounded up to whole mini-blocks.
     """
     plan, out = Path(plan), Path(out)
+    plan = plan / "plan.json" if plan.is_dir() else plan
     rig = rig if isinstance(rig, Rig) else Rig.load(rig)
     if out.is_dir() and any(out.iterdir()):
         raise InputError(f"{out} is not empty, and topojax never overwrites. Choose a new folder.")

@@ -14,7 +14,7 @@ app = typer.Typer()
 
 @app.command(epilog="Example: topojax export runs/demo/plan.json --rig rig.toml --out day1")
 def export(
-    plan: Annotated[Path, typer.Argument(metavar="PLAN", help="A plan.json, with its images.")],
+    plan: Annotated[Path, typer.Argument(metavar="PLAN", help="A plan.json, or its folder.")],
     rig: Annotated[Path, typer.Option(help="The lab's rig file.")],
     out: Annotated[Path, typer.Option(help="A new or empty folder for the bundle.")],
     condition: Annotated[

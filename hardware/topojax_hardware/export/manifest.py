@@ -11,6 +11,8 @@ from topojax_hardware.plan import Role
 from topojax_hardware.records import Record
 
 MANIFEST = "manifest.json"
+ARMED = "armed.txt"
+"""The name of the condition that is armed from this folder, or nothing. The tasks read it."""
 
 
 class Block(Record, frozen=True, kw_only=True):

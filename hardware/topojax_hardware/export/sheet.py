@@ -90,7 +90,12 @@ def warnings(blocks: Blocks) -> tuple[str, ...]:
     found: list[str] = []
     for block, program in blocks.items():
         found += program.warnings
-        if program.rig.stated.limits is None and not program.rig.simulated:
+        if program.rig.simulated:
+            found.append(
+                "The rig file is for a simulated stimulator, so this bundle is for rehearsal only. "
+                "For an experiment, export again with your lab's own rig file."
+            )
+        elif program.rig.stated.limits is None:
             found.append(
                 "The rig file names no limits file, and live use needs one. Write your lab's "
                 "limits, and export again."
@@ -132,7 +137,10 @@ def run_sheet(blocks: Sequence[Block], rig: Rig, notes: Sequence[str]) -> str:
     for block in blocks:
         run = software.run.format(key=block.key)
         if kind == "opto-array":
-            steps = [f"{run} It programs the LEDs itself."]
+            steps = [
+                "Let the array cool: the temperature limit counts from the start of this block.",
+                f"{run} It programs the LEDs itself.",
+            ]
         elif kind == "ripple":
             steps = [
                 f"Have your own script fire programs/{block.key}/ripple_stim.m once at each TTL.",
@@ -141,13 +149,18 @@ def run_sheet(blocks: Sequence[Block], rig: Rig, notes: Sequence[str]) -> str:
             ]
         else:
             arm = f"topojax-rig arm . --condition {block.number} --live"
-            if rig.limits.max_cumulative_charge_uc is not None:
+            if has_ledger := rig.limits.max_cumulative_charge_uc is not None:
                 arm += f" --ledger LEDGER --trains {block.max_showings * block.trials // 2}"
             steps = [
                 arm,
                 f"{run}\n     {software.confirm} that step 1 printed.",
                 "When the task ends, press Enter in the window of step 1 to disarm.",
             ]
+            if has_ledger:
+                steps.append(
+                    f"topojax-rig ledger add LEDGER . --condition {block.number} --session NAME "
+                    "--trains N\n     N counts this session's rows of the log with delivered = 1."
+                )
         text += f"\n\n{summary(block)}"
         text += "".join(f"\n  {number}. {step}" for number, step in enumerate(steps, 1))
         text += f"\n  Afterwards: topojax analyze {software.logs}/{block.log} --plan plan.json"

@@ -98,7 +98,7 @@ class Software(NamedTuple):
 SOFTWARE = {
     "monkeylogic": Software(
         _monkeylogic,
-        ("topojax_userloop.m", "topojax_trial.m", "topojax_record.m"),
+        ("topojax_userloop.m", "topojax_trial.m", "topojax_record.m", "topojax_check_armed.m"),
         (),
         "In MonkeyLogic's I/O menu assign the eye, the reward, and the TTL that ttl_port names.",
         "Load {key}_userloop.m in MonkeyLogic, and run it.",

@@ -65,7 +65,9 @@ class Trial:
     def run(self) -> None:
         timing = self.timing
         core.wait(timing.rest_ms / 1000)
-        if self._acquire([self.dot], [0], timing.fixation_radius_deg, timing.acquire_ms) == 0 and (
+        acquired = self._acquire([self.dot], [0], timing.fixation_radius_deg, timing.acquire_ms)
+        self.queue.check_armed()
+        if acquired == 0 and (
             self._hold([self.dot], 0, timing.fixation_radius_deg, timing.fixation_ms)
         ):
             try:

@@ -34,6 +34,7 @@ idle(timing.rest_ms);
 toggleobject(fix_dot, 'status', 'on');
 trialerror(4);
 held = eyejoytrack('acquirefix', fix_dot, radius, timing.acquire_ms);
+topojax_check_armed(MLConfig, TrialRecord.User.block);
 if held
     trialerror(3);
     held = eyejoytrack('holdfix', fix_dot, radius, timing.fixation_ms);

@@ -11,6 +11,7 @@ if ~isfield(TrialRecord.User, 'block')
     block = jsondecode(fileread(fullfile(folder, [key '.json'])));
     require_near('refresh_hz', MLConfig.Screen.RefreshRate, block.timing);
     require_near('pixels_per_degree', MLConfig.PixelsPerDegree(1), block.timing);
+    topojax_check_armed(MLConfig, block);
     answer = inputdlg('Condition that the stimulator is armed for', key);
     if isempty(answer) || ~strcmp(strtrim(answer{1}), block.condition)
         error('%s is not for that condition. Disarm, and follow RUN.txt.', key);

@@ -24,6 +24,7 @@ class TrialQueue:
         self.log = Path(log_folder).expanduser() / self.block["log"]
         if not self.log.is_absolute():
             raise RuntimeError(f"Give a full path for the logs, not {log_folder}.")
+        self.check_armed()
         if not self.log.exists():
             self.log.parent.mkdir(parents=True, exist_ok=True)
             self._append(self.columns)
@@ -48,6 +49,15 @@ class TrialQueue:
     @property
     def trial(self) -> dict[str, str]:
         return self.trials[self.index]
+
+    def check_armed(self) -> None:
+        """Stop if topojax-rig, run on the folder above the logs, has anything else armed."""
+        file, condition = self.log.parent.parent / "armed.txt", self.block["condition"]
+        if file.exists() and file.read_text(encoding="utf-8").strip() != condition:
+            raise RuntimeError(
+                f"{file} says that the stimulator is not armed for {condition}. Follow RUN.txt. "
+                "Delete that file only if you do not arm from this folder."
+            )
 
     def record(
         self, choice: int, delivered: int, rewarded: int, sample_ms: float, trigger_ms: float
