@@ -44,6 +44,7 @@ def test_names_and_missing_values(read):
     assert (table.find("y", "x_mm"), table.find("x")) == ("X (mm)", None)
     np.testing.assert_array_equal(table.numbers("x_mm"), [np.nan, np.nan, np.nan, 2])
     assert table.flags("ok") == [None, True, None, False]
+    assert read("a;b\n1,00;x\n0.000e+00;x\n").flags("a") == [True, False]
     assert read("a,b\n").numbers("a") == []
 
 

@@ -87,7 +87,7 @@ def test_a_chosen_side_is_compared_with_the_last_images(log):
         (["0,1,a", "0,1,b"], {"choice_value": "aa"}, "needs 'aa'"),
         (["0,1,"], {}, "no completed trial among its 1 rows"),
         ([], {}, "no completed trial"),
-        (ROWS, {"aborted": "broke"}, "no column 'broke'"),
+        (ROWS, {"aborted": "broke"}, "no column 'broke'.*--stimulated"),
         (ROWS, {"outcome": "level"}, "--outcome with --completed"),
         (ROWS, {"choice": "Stimulated"}, "three different"),
     ],

@@ -22,15 +22,21 @@ MAX_TITLE_ROWS = 200
 UNNAMED = "(unnamed)"
 MISSING = frozenset({"", "na", "nan", "n/a", "#n/a", "<na>"})
 FLAGS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), True),
-    **dict.fromkeys(("0", "0.0", "0,0", "false", "no"), False),
+    **dict.fromkeys(("1", "true", "yes"), True),
+    **dict.fromkeys(("0", "false", "no"), False),
     **dict.fromkeys(MISSING),
 }
+WHOLE = re.compile(r"(?<=\d)[.,]0+(e[-+]?0+)?\Z")
+"""What a format for numbers puts after a whole one, as in 1,00 or 1.000e+00."""
 
 # A column is kept as a few long strings, with this between the cells. A string for each cell
 # would take ten times the memory of the file.
 BETWEEN = "\0"
 ROWS_A_BLOCK = 128
+
+
+class NoHeaderError(InputError):
+    """No row has the required columns."""
 
 
 class Table:
@@ -42,7 +48,7 @@ class Table:
         head = list(islice(rows, MAX_TITLE_ROWS))
         start = _header_index([cells for _, cells in head], required)
         if start is None:
-            raise InputError(_no_header(source, [cells for _, cells in head], required))
+            raise NoHeaderError(_no_header(source, [cells for _, cells in head], required))
         line, header = head[start]
         header = header[: max(index for index, name in enumerate(header) if name.strip()) + 1]
         self.source, self._separator = source, separator
@@ -108,11 +114,13 @@ class Table:
     def flags(self, name: str) -> list[bool | None]:
         """None where a value is missing."""
         words = list(map(str.lower, self.texts(name)))
-        try:
-            return [FLAGS[word] for word in words]
-        except KeyError as unknown:
-            remedy = "Give 1 or 0, TRUE or FALSE, or yes or no."
-            raise self.error(words.index(unknown.args[0]), name, remedy) from None
+        meanings = {}
+        for word in dict.fromkeys(words):
+            if (plain := WHOLE.sub("", word)) not in FLAGS:
+                remedy = "Give 1 or 0, TRUE or FALSE, or yes or no."
+                raise self.error(words.index(word), name, remedy)
+            meanings[word] = FLAGS[plain]
+        return [meanings[word] for word in words]
 
     def error(self, row: int, name: str, remedy: str) -> InputError:
         """An error that names one cell's line, column and value."""

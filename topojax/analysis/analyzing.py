@@ -166,6 +166,8 @@ def _effect(shift: Estimate, delta_auc: Estimate, notes: list[str]) -> dict[str,
 def _headline(chosen: list[_Measured], notes: list[str]) -> dict[str, Any]:
     if len(chosen) == 1:
         return _effect(chosen[0].shift, chosen[0].delta_auc, chosen[0].site.notes + notes)
+    if not chosen:
+        notes.insert(0, "No overall shift or ΔAUC: the log has only controls. See each site's own.")
     means = []
     for name, estimates in (
         ("shift", [each.shift for each in chosen]),

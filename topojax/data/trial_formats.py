@@ -12,7 +12,7 @@ import numpy as np
 
 from topojax.data.trials import MAX_TRIALS
 from topojax_hardware import InputError
-from topojax_hardware.tables import MAX_TITLE_ROWS, Table
+from topojax_hardware.tables import MAX_TITLE_ROWS, NoHeaderError, Table
 
 MAX_UNPACKED_BYTES = 2**29
 
@@ -57,7 +57,7 @@ def _with_trials(pages: dict[str, Any], required: Sequence[str]) -> str:
     if len(found) > 1:
         raise InputError(f"There are trials in {' and in '.join(found)}. Choose with --sheet.")
     if not found:
-        raise InputError("\n".join(faults[:5]))
+        raise NoHeaderError("\n".join(faults[:5]))
     return found[0]
 
 

@@ -13,7 +13,7 @@ from topojax.data.trial_formats import read_nwb_trials, read_xlsx
 from topojax.data.trials import MAX_LEVEL, MAX_TRIALS, Trials
 from topojax_hardware import InputError
 from topojax_hardware.files import PathLike, sha256_of
-from topojax_hardware.tables import MISSING, Table, read_table
+from topojax_hardware.tables import MISSING, WHOLE, NoHeaderError, Table, read_table
 
 UNUSED = "none"
 USUAL_NAMES = {
@@ -118,16 +118,20 @@ def _hashes(paths: list[Path]) -> dict[str, str]:
 
 def _table(path: Path, columns: Columns, sheet: str | None, trial_end: str | None) -> Table:
     required, optional = list(columns.required.values()), list(columns.optional.values())
-    match path.suffix.lower():
-        case ".xlsx" | ".xlsm":
-            return read_xlsx(path, required, sheet)
-        case ".nwb":
-            return read_nwb_trials(path, required, optional)
-        case ".mwk2":
-            return read_mwk2(path, required, optional, trial_end, columns.choice)
-        case ".xls" | ".ods" | ".mat" | ".bhv2" | ".mwk" | ".psydat":
-            raise InputError(f"{path} is in a format that is not read. Save its trials as CSV.")
-    return read_table(path, required, max_bytes=100 * MAX_TRIALS)
+    try:
+        match path.suffix.lower():
+            case ".xlsx" | ".xlsm":
+                return read_xlsx(path, required, sheet)
+            case ".nwb":
+                return read_nwb_trials(path, required, optional)
+            case ".mwk2":
+                return read_mwk2(path, required, optional, trial_end, columns.choice)
+            case ".xls" | ".ods" | ".mat" | ".bhv2" | ".mwk" | ".psydat":
+                raise InputError(f"{path} is in a format that is not read. Save its trials as CSV.")
+        return read_table(path, required, max_bytes=100 * MAX_TRIALS)
+    except NoHeaderError as error:
+        remedy = "Or give your own columns' names, as with --stimulated, --level and --choice."
+        raise InputError(f"{error} {remedy}") from None
 
 
 def _completed(table: Table, columns: Columns) -> tuple[Log, int, int]:
@@ -209,8 +213,8 @@ def _binary(table: Table, name: str, option: str, value: str | None) -> np.ndarr
 
 
 def _code(text: str) -> str:
-    """The same for "Left" and "left", and for 2 and 2.0."""
-    return text.strip().casefold().removesuffix(".0").removesuffix(",0")
+    """The same for "Left" and "left", and for 2 and 2.00."""
+    return WHOLE.sub("", text.strip().casefold())
 
 
 def _codes(table: Table, name: str) -> np.ndarray:
