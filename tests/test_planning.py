@@ -14,6 +14,7 @@ from PIL import Image
 from scipy.special import ndtr
 
 import topojax as tj
+from rigs import make_rig
 from topojax.cli import lab_runs, runs
 from topojax.data.responses import FORMATS
 from topojax.models import tdann
@@ -244,6 +245,13 @@ def test_place_then_optimize_on_the_array(lab, topojax):
     other = f"{line} --out other --placement placed/placement.json --model kin"
     assert "is for another model" in topojax(other)[0]
     assert "off the sheet" in topojax(f"{line} --out other --array-at 0.5,5,30,mirrored")[0]
+
+
+def test_too_many_leds_are_refused_before_any_work(topojax, tmp_path, monkeypatch):
+    make_rig(tmp_path, "opto-array")
+    monkeypatch.setattr("topojax.planning.study.set_up", None)
+    line = "optimize --method opto-excitation --rig rig.toml --array-at 5,5,0 --contacts 2 --out a"
+    assert "max_leds = 1" in topojax(line)[0]
 
 
 def test_a_subjects_lapses_and_side_bias(lab, experiment):

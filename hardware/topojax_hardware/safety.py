@@ -13,6 +13,10 @@ from topojax_hardware.rig import Rig
 
 WARN_CHARGE_NC = 4.0
 SAME_PLACE_MM = 1e-3
+PLAN_AGAIN = (
+    "Make the plan for your array: with `topojax plan`, or with `topojax optimize --rig` and "
+    "--placement or --array-at."
+)
 
 
 @dataclass(frozen=True)
@@ -110,10 +114,7 @@ class Program:
     def _output(self, contact: Contact) -> Output:
         rig, device, channel = self.rig, self.rig.stimulator, contact.channel
         if channel is None:
-            raise InputError(
-                "It has sites on the model's sheet, and no channels. Make the plan for your array, "
-                "with `topojax plan`, or with --rig."
-            )
+            raise InputError(f"It has sites on the model's sheet, and no channels. {PLAN_AGAIN}")
         if channel not in rig.wiring:
             raise InputError(
                 f"Channel {channel} is not wired to the stimulator in {rig.path}. Correct the "
@@ -175,7 +176,7 @@ def programs(plan: Plan, rig: Rig) -> tuple[Program, ...]:
     if not plan.electrodes:
         raise InputError(
             "The plan names channels but not the array that they are on, so it cannot be compared "
-            "with the rig's. Make it with `topojax plan`, or with --rig."
+            f"with the rig's. {PLAN_AGAIN}"
         )
     if plan.min_manhattan_mm is not None:
         channels = {output.channel for program in made for output in program.outputs}

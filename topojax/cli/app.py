@@ -114,7 +114,9 @@ def optimize(
     ] = None,
     charge_budget_nc: Annotated[
         float | None,
-        typer.Option(help="Charge in a 170 µs phase, over all contacts.", show_default="144"),
+        typer.Option(
+            help="Charge in a phase (170 µs, or the rig's), over all contacts.", show_default="144"
+        ),
     ] = None,
     min_spacing_mm: Annotated[
         float, typer.Option(help="The least distance between contacts.")

@@ -169,9 +169,13 @@ def _check_early(model: TDANN, images: TaskOptions, options: SearchOptions, site
         contacts = (replace(contact, channel=min(options.rig.wiring)),)
         Program(Condition(method=one.method, contacts=contacts), options.rig)
     check_request(options.over, available, options.steps, images.noise == 0)
+    if options.implant is not None:
+        sites_mm = options.implant.usable_site_mm
     whole("starts", options.starts, high=len(sites_mm))
     most = options.rig.stimulator.max_contacts if options.rig else 1024
     count = whole("contacts", options.contacts, high=min(len(sites_mm), most))
+    if options.rig and options.rig.light:
+        options.rig.limits.refuse_above("max_leds", count, "--contacts", "Use fewer.")
     Constraints.of(
         one.replace(site_mm=sites_mm[None, :count]),
         {"site_mm", *options.over} - {"latents"},
@@ -203,7 +207,7 @@ def _starts(scan: Result, options: SearchOptions) -> Perturbation:
             gaps_mm = np.minimum(gaps_mm, np.linalg.norm(sites_mm - sites_mm[chosen[-1]], axis=-1))
             if not (free := gaps_mm > spacing_mm).any():
                 raise InputError(
-                    f"Only {len(chosen)} of {count} sites of the grid are {spacing_mm:g} mm apart. "
+                    f"Only {len(chosen)} of {count} sites are {spacing_mm:g} mm apart. "
                     "Use fewer contacts or starts, a finer grid, or a smaller spacing."
                 )
             chosen.append(int(free.argmax()))
