@@ -220,6 +220,7 @@ def test_light_never_exceeds_what_was_asked(tmp_path):
         assert power_mw - 1e-3 < given_mw <= power_mw + 1e-9
         assert re.findall(r"duration = (\d+)", text) == ["150000", "150000"]
         assert "led_temp_c > led_baseline_c + 1.0" in text
+        assert "led_temp_c > 39.0" in text
 
     holds()
 

@@ -80,6 +80,8 @@ class RigLimits(Limits, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Charge of all first phases that one electrode has passed, as the ledger counts it."""
     max_temperature_rise_c: float | None = None
     """Light stops for good when a thermistor is this much warmer than at the start."""
+    max_temperature_c: float = 39.0
+    """Or this warm at all, since each task takes its own start and those could creep up."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -105,10 +105,7 @@ class Program:
         """The program as text, by file name. No name or text of a user's is in either."""
         device = self.rig.stimulator
         if isinstance(device, OptoArray):
-            assert self.rig.limits.max_temperature_rise_c, "Rig.load requires it"
-            return device.files(
-                self.flashes, self.lockout_ms, self.rig.limits.max_temperature_rise_c
-            )
+            return device.files(self.flashes, self.lockout_ms, self.rig.limits)
         return device.files(self.trains, self.lockout_ms)
 
     def _output(self, contact: Contact) -> Output:

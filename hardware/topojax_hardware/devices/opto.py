@@ -8,7 +8,7 @@ from topojax_hardware.devices.base import Settings, numbered
 from topojax_hardware.devices.calibration import Curve
 from topojax_hardware.doses import Flash, exact
 from topojax_hardware.errors import InputError
-from topojax_hardware.limits import one_of
+from topojax_hardware.limits import RigLimits, one_of
 
 FULL_SCALE = 2**16 - 1
 TICK_MS = 2
@@ -123,9 +123,11 @@ class OptoArray(Settings, frozen=True, kw_only=True, tag="opto-array"):
         )
 
     def files(
-        self, flashes: Mapping[str, Flash], lockout_ms: float, max_rise_c: float
+        self, flashes: Mapping[str, Flash], lockout_ms: float, limits: RigLimits
     ) -> dict[str, str]:
         duration_ms = next(iter(flashes.values())).duration_ms
+        max_rise_c = limits.max_temperature_rise_c
+        assert max_rise_c, "Rig.load requires it"
         banks = sorted(set(self.thermistors))
 
         def each_bank(template: str, separator: str = "\n") -> str:
@@ -147,7 +149,7 @@ class OptoArray(Settings, frozen=True, kw_only=True, tag="opto-array"):
             forget=each_bank("    led_temp_# = 0"),
             # A shorted thermistor reads 66 °C, and an open one far below 0.
             too_hot=each_bank(
-                "led_temp_# < 10 or led_temp_# > 45 or "
+                f"led_temp_# < 10 or led_temp_# > {limits.max_temperature_c:.3f} or "
                 f"led_temp_# > led_baseline_# + {max_rise_c:f}",
                 " or ",
             ),
