@@ -1,12 +1,14 @@
 """A rigid array on a sheet, and the search for the pose at which maps of correlation agree most."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Float
+from jaxtyping import Complex, Float
+from scipy import fft
 
 from topojax.ascent import Point, ascend
 from topojax.core.checks import Array, namespace
@@ -15,6 +17,7 @@ from topojax.core.pytree import pytree
 
 TURNS = (np.tile(np.arange(0, 360, 10, dtype=np.float32), 2), np.arange(72) >= 36)
 """Angles, and whether mirrored. Half a step moves a 10 × 10 array's corner by 0.2 mm."""
+EDGE = 2
 STEPS = 60
 OPTIMIZER = optax.adam(optax.cosine_decay_schedule(0.25, STEPS), b1=0.7, eps=1e-12)
 SCALES = {"centre_mm": 0.2, "angle_deg": 5.0}
@@ -57,10 +60,17 @@ class PoseSearch:
 
         With them comes the first set's best score at each centre.
         """
-        offsets = Pose(np.zeros(2), *TURNS).sites_mm(self.array_mm)
-        reach_mm = min(offsets.max(1).min(), -offsets.min(1).max())  # no centre is nearer an edge
-        margin = int(reach_mm / max(np.diff(self.x_mm)[0], np.diff(self.y_mm)[0]))
-        return jax.device_get(_best(self, maps, margin))
+        centres = np.stack(np.meshgrid(self.x_mm, self.y_mm), -1)
+        low, high = (end[:, None, None] for end in self.centre_range_mm(*TURNS))
+        fits = ((centres >= low) & (centres <= high)).all(-1)
+        found: list[np.intp] = []
+        for scores in _all_scores(self, np.asarray(maps)):
+            scores = np.where(fits, scores, -np.inf)
+            if not found:
+                landscape = scores.max(0)
+            found.append(scores.argmax())
+        turn, row, column = np.unravel_index(found, fits.shape)
+        return Pose(centres[row, column], *(each[turn] for each in TURNS)), landscape
 
     def score(self, pose: Pose, maps: Array) -> jax.Array:
         """The score of a pose, or of several on maps of their own."""
@@ -73,10 +83,11 @@ class PoseSearch:
         found = ascend(climb, start, (), OPTIMIZER, STEPS, len(maps), 0).point
         return Pose(found["centre_mm"], found["angle_deg"] % 360, poses.mirrored)
 
-    def centre_range_mm(self, angle_deg: Array, mirrored: Array) -> tuple[jax.Array, jax.Array]:
+    def centre_range_mm(self, angle_deg: Array, mirrored: Array) -> tuple[Array, Array]:
         """Where the centre may be for every electrode to be on the grid."""
         offsets = Pose(np.zeros(2, np.float32), angle_deg, mirrored).sites_mm(self.array_mm)
-        low, high = (jnp.stack([self.x_mm[end], self.y_mm[end]]) for end in (0, -1))
+        xp = namespace(self)
+        low, high = (xp.stack([self.x_mm[end], self.y_mm[end]]) for end in (0, -1))
         return low - offsets.min(-2), high - offsets.max(-2)
 
 
@@ -102,18 +113,19 @@ class _Climb:
 
     def allows(self, point: Point, fixed: Any) -> jax.Array:
         low, high = self.search.centre_range_mm(point["angle_deg"], self.mirrored)
-        return (low <= high).all(-1)
+        return jnp.all(low <= high, -1)
 
     def observe(self, point: Point) -> Point:
         return {}
 
 
-def _cubic(at_mm: Array, grid_mm: Array) -> jax.Array:
+def _cubic(at_mm: Array, grid_mm: Array) -> Array:
     """Each grid point's weight in the value at `at_mm`, by Catmull-Rom interpolation."""
-    d = jnp.abs(at_mm[..., None] - grid_mm) / (grid_mm[1] - grid_mm[0])
+    xp = namespace((at_mm, grid_mm))
+    d = xp.abs(at_mm[..., None] - grid_mm) / (grid_mm[1] - grid_mm[0])
     near, far = (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2
-    weights = jnp.where(d < 1, near, jnp.where(d < 2, far, 0))
-    return weights / jnp.maximum(weights.sum(-1, keepdims=True), 0.5)  # some fall off the edge
+    weights = xp.where(d < 1, near, xp.where(d < 2, far, 0))
+    return weights / xp.maximum(weights.sum(-1, keepdims=True), 0.5)  # some fall off the edge
 
 
 @jax.jit
@@ -123,29 +135,34 @@ def _score(search: PoseSearch, pose: Pose, maps: jax.Array) -> jax.Array:
     return ((maps * across[..., None, :]).sum(-1) * down).sum((-2, -1))
 
 
-@jax.jit(static_argnames="margin")
-def _best(search: PoseSearch, maps: jax.Array, margin: int) -> tuple[Pose, jax.Array]:
-    x_mm, y_mm = (mm[margin : len(mm) - margin] for mm in (search.x_mm, search.y_mm))
-    centres = jnp.stack(jnp.meshgrid(x_mm, y_mm), -1)
-    by_electrode = maps.transpose(1, 2, 0, 3)  # then neither product moves an axis
+def _all_scores(search: PoseSearch, maps: np.ndarray) -> Iterator[Float[np.ndarray, "turn y x"]]:
+    """For each set of maps, the score of every turn at every centre where the array fits.
 
-    def everywhere(turn: tuple[jax.Array, jax.Array]) -> jax.Array:
-        """Shifting a map is a matrix product on each side, and the second one sums them too."""
-        offsets = Pose(jnp.zeros(2, maps.dtype), *turn).sites_mm(search.array_mm)
-        across = _cubic(x_mm + offsets[:, :1], search.x_mm).mT
-        down = _cubic(y_mm + offsets[:, 1:], search.y_mm).swapaxes(0, 1)
-        shifted = jnp.matmul(
-            by_electrode.reshape(len(across), -1, across.shape[1]), across, precision=EXACT
-        )
-        scores = jnp.matmul(
-            down.reshape(len(y_mm), -1), shifted.reshape(down[0].size, -1), precision=EXACT
-        )
-        low, high = search.centre_range_mm(*turn)
-        fits = ((centres >= low) & (centres <= high)).all(-1)
-        return jnp.where(fits, scores.reshape(len(y_mm), len(maps), -1).swapaxes(0, 1), -jnp.inf)
+    Shifting a map multiplies its spectrum, so at each frequency the sums over electrodes for all
+    turns and sets are one matrix product.
+    """
+    offsets = Pose(np.zeros(2), *TURNS).sites_mm(search.array_mm)
+    # Interpolation reads past an edge, which must not wrap round to the other one.
+    shape = [fft.next_fast_len(size + 2 * EDGE, real=True) for size in maps.shape[2:]]
 
-    scores = jax.lax.map(everywhere, TURNS).swapaxes(0, 1)
-    best = scores.reshape(len(maps), -1).argmax(1)
-    turn, row, column = jnp.unravel_index(best, scores.shape[1:])
-    poses = Pose(centres[row, column], *(jnp.asarray(each)[turn] for each in TURNS))
-    return poses, jnp.pad(scores[0].max(0), margin, constant_values=-jnp.inf)
+    def shifts(by_mm: Array, grid_mm: Array, size: int) -> np.ndarray:
+        lags_mm = (np.arange(size) - size // 2) * (grid_mm[1] - grid_mm[0])
+        spectra = fft.fft(fft.ifftshift(_cubic(by_mm, lags_mm), -1)).conj()
+        return np.ascontiguousarray(np.moveaxis(spectra, -1, 0), np.complex64)
+
+    down = shifts(offsets[..., 1], search.y_mm, shape[0])
+    across = shifts(offsets[..., 0], search.x_mm, shape[1])[: shape[1] // 2 + 1]
+    spectra = np.empty((len(down), len(across), *maps.shape[:2]), np.complex64)
+    for index, own in enumerate(maps):
+        padded = np.pad(own, ((0, 0), (EDGE, EDGE), (EDGE, EDGE)), "edge")
+        spectra[:, :, index] = np.moveaxis(fft.rfft2(padded, shape), 0, -1)
+    for own in np.asarray(_summed(spectra, down, across)).transpose(2, 3, 0, 1):
+        yield fft.irfft2(own, shape)[:, EDGE : EDGE + maps.shape[2], EDGE : EDGE + maps.shape[3]]
+
+
+@jax.jit
+def _summed(spectra: Array, down: Array, across: Array) -> Complex[jax.Array, "y x set turn"]:
+    def row(one: tuple[jax.Array, jax.Array]) -> jax.Array:
+        return jnp.matmul(one[0], (one[1] * across).mT, precision=EXACT)
+
+    return jax.lax.map(row, (spectra, down))
