@@ -1,4 +1,3 @@
-import hashlib
 import io
 import zipfile
 
@@ -61,14 +60,6 @@ def test_a_folder_and_a_zip_read_alike(pack):
     pixels = images.take(np.array([3, 0, 1])).read(6)
     assert (pixels.shape, pixels.dtype) == ((3, 6, 6, 3), np.uint8)
     assert pixels.mean((1, 2, 3)).tolist() == [3, 1, 2]
-    assert {name: len(group) for name, group in images.groups().items()} == {
-        "car": 1,
-        "face": 2,
-        "": 1,
-    }
-    digests = b"".join(hashlib.sha256(files[name]).digest() for name in sorted(files))
-    assert images.sha256() == hashlib.sha256(digests).hexdigest()
-    assert images.sha256() != images.take([1, 0, 2, 3]).sha256()
 
 
 def test_many_images_keep_their_order_and_a_thin_one_is_padded(tmp_path):

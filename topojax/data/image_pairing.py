@@ -41,8 +41,8 @@ def match_ids(ids: Sequence[str], names: Sequence[str], recording: str, source: 
     if missing := [each for each, found in zip(ids, matches, strict=True) if not found]:
         raise InputError(
             f"{source} has no image for the id {missing[0]!r} of {recording} ({len(missing):,} of "
-            f"{len(ids):,} are missing). Add the images, or give file names as the ids, such as "
-            f"{names[0]}."
+            f"{len(ids):,} are missing). Add the images, remove their trials, or give file names "
+            f"as the ids, such as {names[0]}."
         )
     owners: dict[int, str] = {}
     for each, found in zip(ids, matches, strict=True):

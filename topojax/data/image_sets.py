@@ -1,10 +1,7 @@
 """A folder or a zip of images, read a part at a time."""
 
-import hashlib
 import os
-import posixpath
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -58,11 +55,6 @@ class ImageSet:
         for _ in self._map(check_image):
             pass
 
-    def sha256(self) -> str:
-        """Of the files' own SHA-256 digests, in order. Names and packing do not count."""
-        digests = (hashlib.sha256(self._bytes(name)).digest() for name in self.names)
-        return hashlib.sha256(b"".join(digests)).hexdigest()
-
     def paired_with(self, recording: Recording) -> Self:
         """One image for each of the recording's, in its order."""
         if recording.image_ids is not None:
@@ -77,13 +69,6 @@ class ImageSet:
         names = tuple(sorted(self.names))
         require_clear_order(names, recording.source, self.source)
         return replace(self, names=names)
-
-    def groups(self) -> dict[str, Self]:
-        """By the name of the folder that directly holds each image; "" for those in none."""
-        groups = defaultdict(list)
-        for index, name in enumerate(self.names):
-            groups[posixpath.basename(posixpath.dirname(name))].append(index)
-        return {folder: self.take(indices) for folder, indices in groups.items()}
 
     def _bytes(self, name: str) -> bytes:
         try:
