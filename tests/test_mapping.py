@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import structs
 from scipy import stats
 
 import topojax as tj
 from topojax.mapping.electrodes import check_signals
+from topojax.mapping.pose import TURNS, PoseSearch
 from topojax.stats import RELATIVE_PENALTIES, correlation
 from topojax.subject.files import irregular_array
 from toys import ToyModel, toy_recording, toy_reference
@@ -46,24 +48,27 @@ def test_each_bad_channel_gets_its_reason():
     values[..., 0], values[..., 1], values[:, 60:, 3] = np.nan, 4, np.nan
     recording = recording_of(values, channels=(11, 12, 13, 14, 15, 16))
     left_out = check_signals(recording, exclude=[15]).left_out
-    assert left_out.pop(13).startswith("reliability 0.")
+    assert left_out.pop(13).startswith("reliability under 0.2 (0.")
     assert left_out == {
-        11: "dead", 12: "constant", 14: "has values for only 60 images", 15: "excluded"
-    }  # fmt: skip
+        11: "dead",
+        12: "constant",
+        14: "too many missing values (has 60 images)",
+        15: "excluded",
+    }
     with pytest.raises(tj.InputError, match="Channel 7 is to be excluded"):
         check_signals(recording, exclude=[7])
 
 
-@given(st.integers(0, 10**6), st.sampled_from([0.8, 1.2, 1.6]), st.booleans())
-def test_the_spaced_set_is_the_best_of_all_sets(seed, spacing_mm, on_a_grid):
+@given(st.integers(0, 10**6), st.sampled_from([0.8, 1.2, 1.6]), st.booleans(), st.integers(1, 6))
+def test_the_spaced_set_is_the_best_of_all_sets(seed, spacing_mm, on_a_grid, most):
     rng = np.random.default_rng(seed)
     places = 0.4 * rng.permutation(np.indices((6, 6)).reshape(2, -1).T)[:10]
     places = places if on_a_grid else rng.uniform(0, 2.4, (10, 2))
     worth = rng.uniform(-0.2, 1, 10)
     close = np.triu(np.abs(places[:, None] - places).sum(-1) < spacing_mm - 1e-4, 1)
     sets = np.array(list(itertools.product([0, 1], repeat=10)))
-    allowed = sets[np.einsum("si,ij,sj->s", sets, close, sets) == 0]
-    chosen = tj.spaced_set(places, worth, spacing_mm)
+    allowed = sets[(((sets @ close) * sets).sum(1) == 0) & (sets.sum(1) <= most)]
+    chosen = tj.spaced_set(places, worth, spacing_mm, most)
     assert not close[np.ix_(chosen, chosen)].any()
     assert worth[chosen].sum() == pytest.approx((allowed @ worth).max(), abs=1e-5)
 
@@ -113,6 +118,8 @@ def test_predictivity_reaches_the_ceiling_and_is_zero_when_shuffled():
     assert scores["median_ceiling"] == pytest.approx(0.5**0.5, abs=0.03)
     assert 0.9 < scores["median_r_over_ceiling"] < 1.02
     assert abs(scores["median_shuffled_r"]) < 0.08
+    with pytest.raises(tj.InputError, match="Every channel of day1 is dead"):
+        tj.predictivity(np.eye(20), recording_of(np.ones((1, 20, 2)), source="day1"))
 
 
 def test_recording_everywhere_is_recording_at_each_site():
@@ -131,6 +138,21 @@ def test_a_pose_mirrors_then_turns_anticlockwise():
     np.testing.assert_allclose(
         tj.Pose([5, 5], 90, True).sites_mm(array_mm), [[6, 6], [6, 3], [3, 6]], atol=1e-12
     )
+
+
+def test_the_search_scores_every_pose_that_fits():
+    """Cubic interpolation is exact for quadratic maps, which NumPy can score directly."""
+    rng, (x_mm, y_mm) = np.random.default_rng(0), (np.arange(21) * 0.2, np.arange(16) * 0.19 - 1)
+    array_mm, peaks_mm = rng.uniform(0, 1.5, (5, 2)), rng.uniform([1, 0], [3, 1], (2, 5, 1, 1, 2))
+    centres = np.stack(np.meshgrid(x_mm, y_mm), -1)
+    maps = -((centres - peaks_mm) ** 2).sum(-1)
+    found, landscape = PoseSearch(array_mm, x_mm, y_mm).best(maps)
+    sites = tj.Pose(centres[:, :, None], *TURNS).sites_mm(array_mm)
+    fits = ((sites >= centres[0, 0]) & (sites <= centres[-1, -1])).all((-2, -1))
+    scores = [np.where(fits, -((sites - p[:, 0, 0]) ** 2).sum((-2, -1)), -np.inf) for p in peaks_mm]
+    np.testing.assert_allclose(landscape, scores[0].max(-1), rtol=0.02)  # less so at an edge
+    best = [sites.reshape(-1, 5, 2)[each.argmax()] for each in scores]
+    np.testing.assert_allclose(found.sites_mm(array_mm), best, atol=1e-5)
 
 
 def placed(recording, array=GRID):
@@ -167,6 +189,21 @@ def test_noise_and_a_wrong_channel_order_are_no_match():
         good, channels=tuple(np.random.default_rng(0).permutation(good.channels).tolist())
     )
     assert "order of the channels" in placed(wrong).mismatch
+
+
+@pytest.mark.parametrize(
+    ("shift", "cause"), [(1, "number lowered by 1"), (32, "in the order 33-64, 1-32")]
+)
+def test_a_slip_in_the_numbering_is_named_though_it_beats_the_shuffles(shift, cause):
+    winding = (  # as real arrays are wired: on a plain grid, a shift is nearly a move
+        structs.replace(each, x_mm=2.8 - each.x_mm) if row // 8 % 2 else each
+        for row, each in enumerate(GRID.electrodes)
+    )
+    array = structs.replace(GRID, electrodes=tuple(winding))
+    good = toy_recording(tj.Subject(ToyModel(), array, tj.Pose([4, 5], 20)))
+    found = placed(replace(good, channels=tuple(np.roll(good.channels, -shift).tolist())), array)
+    assert found.wiring_null.sd_above > 4
+    assert cause in found.mismatch
 
 
 def test_what_cannot_be_placed_is_refused():

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from topojax.core.checks import Numbers, floats
+from topojax.core.checks import Numbers, floats, whole
 from topojax.data.recording import Recording
 from topojax_hardware import InputError
 from topojax_hardware.limits import positive
@@ -38,15 +38,17 @@ def reliability(recording: Recording) -> Float[np.ndarray, "channel"]:
 
 
 def spaced_set(
-    positions_mm: Numbers, worth: Numbers, spacing_mm: float = SPACING_MM
+    positions_mm: Numbers, worth: Numbers, spacing_mm: float = SPACING_MM, most: int | None = None
 ) -> Int[np.ndarray, "chosen"]:
     """The electrodes of the greatest total worth, no two closer than a Manhattan spacing.
 
     The answer is exact. It gives rows of `(electrode, 2)`, best first, and none of worth 0 or less.
+    With `most`, it is the best set of at most that many.
     """
     positions = floats("positions_mm", positions_mm, "electrode, 2").astype(np.float64)
     values = floats("worth", worth, str(len(positions))).astype(np.float64)
     side_mm = positive("spacing_mm", spacing_mm) - 1e-4  # four pitches of 0.4 mm are 1.6 mm
+    most = len(values) if most is None else whole("most", most)
     if not (values > 0).any():
         return np.zeros(0, int)
     # Turned by 45°, electrodes are too close if they share a square. One constraint a square is
@@ -57,7 +59,10 @@ def spaced_set(
     squares = np.unique((across[:, None] & along).reshape(-1, len(values)), axis=0)
     solved = milp(
         -values / values.max(),
-        constraints=LinearConstraint(squares, ub=1),
+        constraints=[
+            LinearConstraint(squares, ub=1),
+            LinearConstraint(np.ones(len(values)), ub=most),
+        ],
         integrality=1,
         bounds=Bounds(0, values > 0),
         options={"mip_rel_gap": 0},
@@ -73,7 +78,7 @@ class Signals:
     channels: tuple[int, ...]
     reliability: Float[np.ndarray, "channel"]
     left_out: dict[int, str]
-    """Reasons, by channel."""
+    """Reasons, by channel. What differs among channels is in brackets at the end."""
 
     @property
     def usable(self) -> np.ndarray:
@@ -101,7 +106,7 @@ def check_signals(
         elif column in unusable:
             left_out[channel] = unusable[column]
         elif answered[column] < answered.max() / 2:
-            left_out[channel] = f"has values for only {answered[column]:,} images"
+            left_out[channel] = f"too many missing values (has {answered[column]:,} images)"
         elif shares[column] < min_reliability:
-            left_out[channel] = f"reliability {shares[column]:.2f}, under {min_reliability:g}"
+            left_out[channel] = f"reliability under {min_reliability:g} ({shares[column]:.2f})"
     return Signals(channels, shares, left_out)

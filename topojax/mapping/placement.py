@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from topojax.core.batches import take_rows
 from topojax.core.checks import Numbers, floats, instance, whole
 from topojax.core.progress import quiet
 from topojax.data.recording import Recording
+from topojax.mapping.miswirings import miswirings
 from topojax.mapping.pose import Pose, PoseSearch
 from topojax.mapping.predictivity import paired
 from topojax.sheet.geometry import Sheet
@@ -24,6 +26,8 @@ SHUFFLES = 24
 """Of the channels; and as many resamples of the images. Each gets a search of its own."""
 MATCH_SD = 4.0
 """A match stands this many SDs above each of the two nulls."""
+MISWIRED_SHARE = 0.5
+"""A slip in the numbering is named if it explains this much of what a rigid array loses."""
 
 
 class Null(NamedTuple):
@@ -53,6 +57,10 @@ class Placement:
     """The mean of `held_out_r`, and the same with the images shuffled."""
     wiring_null: Null
     """The grid search's held-out score, and the same with the channels shuffled over the array."""
+    miswired: dict[str, float]
+    """That score under each of the common slips in the numbering of channels."""
+    unbound_r: float
+    """That score with each channel at its own best site, wherever that is."""
     grid_mm: tuple[Float[np.ndarray, "x"], Float[np.ndarray, "y"]]
     landscape: Float[np.ndarray, "y x"]
     """The best mean r with the array centred at each place; -inf where it does not fit."""
@@ -74,6 +82,14 @@ class Placement:
                 f"the held-out r is {self.score:.3f}, {self.images_null.sd_above:.1f} SD above "
                 f"that of shuffled images, and a match needs {MATCH_SD:g}. Check that the "
                 "responses belong to these images, in this order, and that the model predicts them"
+            )
+        score, shuffled = self.wiring_null
+        slip, slipped = max(self.miswired.items(), key=lambda each: each[1])
+        needed = max(MATCH_SD * shuffled.std(ddof=1), MISWIRED_SHARE * (self.unbound_r - score))
+        if slipped - score > needed:
+            return (
+                f"the held-out r is {score:.3f}, but {slipped:.3f} {slip}. Check the array map "
+                "against your wiring, and give each column's channel with --channels"
             )
         if self.wiring_null.sd_above < MATCH_SD:
             return (
@@ -135,23 +151,25 @@ def place(
     draws = rng.multinomial(len(train), np.full(len(train), 1 / len(train)), SHUFFLES)
     maps = _correlation_maps(means[train], everywhere[train], [np.ones(len(train)), *draws])
     maps /= used.sum()
-    coarse, landscape = search.best(maps)
+    slips, shuffles = miswirings(array), np.tile(np.arange(len(used)), (SHUFFLES, 1))
+    shuffles[:, used] = rng.permuted(shuffles[:, used], axis=1)
+    wirings = np.array([np.arange(len(used)), *shuffles, *slips.values()])
+    coarse, landscape = search.best(np.concatenate([maps, maps[0, wirings[1:]]]))
     with quiet():
-        poses = search.refine(coarse, maps)
+        poses = search.refine(take_rows(coarse, np.s_[: len(maps)]), maps)
     site_mm = np.asarray(poses.sites_mm(search.array_mm))
 
     measured = means[held_out]
     modelled = np.asarray(sheet.record(features[held_out], site_mm[0]), np.float64)
     r = correlation(modelled, measured)
     z_model, z_measured = z_scores(modelled), z_scores(measured) / _counts(measured) / used.sum()
-    shuffled = [np.vdot(rng.permutation(z_model), z_measured) for _ in range(IMAGE_SHUFFLES)]
+    shuffled = [(rng.permutation(z_model) * z_measured).sum() for _ in range(IMAGE_SHUFFLES)]
 
     (tested,) = _correlation_maps(measured, everywhere[held_out], [np.ones(len(held_out))])
-    tested /= used.sum()
-
-    wirings = np.tile(np.arange(len(used)), (1 + SHUFFLES, 1))
-    wirings[1:, used] = rng.permuted(wirings[1:, used], axis=1)
-    rewired = np.asarray(search.score(search.best(maps[0, wirings])[0], tested[wirings]))
+    rewired = take_rows(coarse, np.r_[0, len(maps) : len(coarse.angle_deg)])
+    scores = np.asarray(search.score(rewired, tested[wirings])) / used.sum()
+    own_best = maps[0].reshape(len(used), -1).argmax(1, keepdims=True)
+    unbound = np.take_along_axis(tested.reshape(len(used), -1), own_best, 1)
 
     return Placement(
         array=array,
@@ -161,7 +179,9 @@ def place(
         held_out_r=np.where(used, r, np.nan),
         held_out_images=len(held_out),
         images_null=Null(float(r[used].mean()), np.array(shuffled)),
-        wiring_null=Null(float(rewired[0]), rewired[1:]),
+        wiring_null=Null(float(scores[0]), scores[1 : 1 + SHUFFLES]),
+        miswired=dict(zip(slips, scores[1 + SHUFFLES :].tolist(), strict=True)),
+        unbound_r=float(unbound.sum() / used.sum()),
         grid_mm=(x_mm, y_mm),
         landscape=landscape,
     )
@@ -169,11 +189,12 @@ def place(
 
 def check_placeable(sheet: Sheet, array: ArrayMap, source: str, images: int, channels: int) -> None:
     """The checks that need no activations, so that a command can make them first."""
-    if images < MIN_IMAGES or channels < MIN_CHANNELS:
+    whole(f"The number of images with responses in {source}", images, MIN_IMAGES)
+    if channels < MIN_CHANNELS:
         raise InputError(
-            f"{source} has {images} images and {channels} usable channels on {array.name}, and a "
-            f"placement needs {MIN_IMAGES} and {MIN_CHANNELS}. The other channels are dead, "
-            "unreliable or excluded, so there is no match. Check the recording."
+            f"{source} has {channels} usable channels on {array.name}, and a placement needs "
+            f"{MIN_CHANNELS}, so there is no match. The others are dead, unreliable or excluded. "
+            "Check the recording, its image ids, --exclude and --min-reliability."
         )
     width_mm, height_mm = np.ptp(np.asarray(sheet.positions_mm), axis=0)
     centred = Pose(np.zeros(2), 0).sites_mm(array.positions_mm)

@@ -49,7 +49,7 @@ def predictivity(
     images, so the held-out images take no part in any choice.
     """
     features, means = paired(activations, recording)
-    check_folds(recording.source, len(means), folds)
+    check_predictable(recording, len(means), folds)
     rng = np.random.default_rng(whole("seed", seed, 0))
     order, targets = rng.permutation(len(means)), np.hstack([means, rng.permutation(means)])
     gram, scores = _gram(features), []
@@ -67,7 +67,11 @@ def predictivity(
     return Predictivity(r[0], r[1], np.sqrt(reliability(recording)))
 
 
-def check_folds(source: str, images: int, folds: int) -> None:
+def check_predictable(recording: Recording, images: int, folds: int) -> None:
+    """The checks that need no activations, so that a command can make them first."""
+    source = recording.source
+    if len(recording.unusable()) == recording.responses.shape[1]:
+        raise InputError(f"Every channel of {source} is dead or constant. Leave that array out.")
     whole(f"The number of images with responses in {source}", images, MIN_IMAGES, MAX_IMAGES)
     whole("folds", folds, 2, images // 4)
 

@@ -15,7 +15,7 @@ from topojax.mapping.predictivity import (
     MAX_IMAGES,
     MIN_IMAGES,
     Predictivity,
-    check_folds,
+    check_predictable,
     predictivity,
 )
 from topojax.models.tdann import TDANN
@@ -68,7 +68,7 @@ def compare_models(
     by_images: dict[ImageSet, dict[str, Recording]] = defaultdict(dict)
     for name, recording in recordings.items():
         rows = _most_repeated(recording, max_images, whole("seed", seed, 0))
-        check_folds(recording.source, len(rows), folds)
+        check_predictable(recording, len(rows), folds)
         by_images[images.paired_with(recording).take(rows)][name] = _only(recording, rows)
     for shown in by_images:
         shown.check()
