@@ -46,6 +46,7 @@ def test_the_embedded_decoder_predicts_new_latents(model, generator):
     )
 
 
+@pytest.mark.slow
 def test_the_grid_of_sites_and_currents(model, generator):
     decoder, latents = tj.load_decoder(), generator.sample(jax.random.key(0), 1, ["rooster"])
     grid = tj.Electrical.product([[5, 8], [1.75, 4.75]], current_ua=[0, 1000])

@@ -17,6 +17,7 @@ import topojax as tj
 from rigs import make_rig
 from topojax.cli import lab_runs, runs
 from topojax.data.responses import FORMATS
+from topojax.data.weights import fingerprint
 from topojax.models import tdann
 from topojax.planning import planner
 from topojax.planning.simulated_lab import responses_name, write_lab_files
@@ -36,7 +37,16 @@ def toy_networks():
             patch.setattr(module, "load_model", lambda name: ToyModel(blend=(name == "kin") / 2))
         for module in (lab_runs, runs, two_afc):
             patch.setattr(module, "load_generator", lambda name=None: ToyGenerator())
+        patch.setattr(planner, "place", place_once)
         yield
+
+
+def place_once(activations, sheet, recording, array, known={}, **options):  # noqa: B006
+    """Most plans here start from the same placement."""
+    inputs = (activations, sheet, recording.means(), recording.channels, options)
+    if (key := (fingerprint(inputs), array)) not in known:
+        known[key] = tj.place(activations, sheet, recording, array, **options)
+    return known[key]
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +63,7 @@ def lab(tmp_path_factory):
 def plan(lab, out, options=SMALL, responses="responses.npz", models=None, **more):
     recording = more.pop("recording", None) or tj.read_responses(lab / responses)
     stimuli, rig = tj.load_stimuli(lab / "stimuli"), Rig.load(lab / "rig.toml")
+    rig = replace(rig, wiring={c: rig.wiring[c] for c in more.pop("wired", rig.wiring)})
     return tj.plan_experiment(
         out, models or ToyModel(), ToyGenerator(), stimuli, recording, rig, options, **more
     )
@@ -164,7 +175,7 @@ def test_the_whole_way_from_recordings_to_analysis(lab, topojax, tmp_path):
     sizes = "--sites 2 --sequences 3 --steps 10 --screen 0.01 --current 100 --robust"
     status, output = topojax(
         f"plan lab/responses.nwb --stimuli stimuli --rig lab/rig.toml --out plan {sizes} "
-        "--model embedded --model other"
+        "--model embedded --model other --channels 1-96"
     )
     assert (status, "lab/responses.nwb: left out channel 7: constant" in output.out) == (0, True)
     assert (tmp_path / "plan" / "report.html").read_text().count("data:image/png") == 7
@@ -174,6 +185,7 @@ def test_the_whole_way_from_recordings_to_analysis(lab, topojax, tmp_path):
 
     # The planned place, looked up in the map's own text, and then RHX's name for that pin.
     made = tj.Plan.load("plan/plan.json")
+    assert made.provenance["read_channels"] == "1-96"
     rows = re.findall(
         r"^(\d)\t(\d)\t([A-C])\t(\d+)", (tmp_path / "lab/array.cmp").read_text(), re.M
     )
@@ -200,13 +212,19 @@ def test_the_exhaustive_search_over_all_electrodes(lab, tmp_path):
         image_count=80,
         image_ids=recording.image_ids[:80],
     )
-    options = replace(SMALL, screen=None, all_electrodes=True, steps=0, exclude=range(17, 97))
-    found = plan(lab, tmp_path, replace(options, spacing_mm=1.2), recording=recording)
-    assert {each.channel for each in found.candidates} == set(found.survey.eligible)
+    options = replace(SMALL, screen=None, all_electrodes=True, steps=0, sites=1, spacing_mm=2.4)
+    found = plan(lab, tmp_path, options, recording=recording, wired=range(1, 8))
+    assert (
+        {each.channel for each in found.candidates} == set(found.survey.eligible) <= set(range(7))
+    )
+    # Too few channels are wired for a placement, but the others record all the same.
+    assert found.survey.left_out[8] == "not wired to the stimulator"
     assert {each.images_drawn for each in found.candidates} == {80 * 6 + 3 * 7}
-    ranked = {each.channel: each.delta_auc for each in found.candidates}
-    first = found.plan.conditions[0]
-    assert first.prediction.delta_auc == pytest.approx(ranked[first.contacts[0].channel], rel=0.05)
+    first, best = found.plan.conditions[0], found.candidates[0]
+    assert first.contacts[0].channel == best.channel
+    assert first.prediction.delta_auc == pytest.approx(best.delta_auc, rel=0.05)
+    with pytest.raises(tj.InputError, match=r"No usable channel .* is wired"):
+        plan(lab, tmp_path / "dead", wired=[7])
 
 
 def test_predictivity_chooses_among_models_and_reads_a_bare_array(lab, topojax):
@@ -222,15 +240,19 @@ def test_predictivity_chooses_among_models_and_reads_a_bare_array(lab, topojax):
     assert "responses.csv: channel 7 is constant" in output.err
 
 
-def test_place_then_optimize_on_the_array(lab, topojax):
-    _, output = topojax(
-        f"place {lab}/responses.mat --images {lab}/stimuli --array {lab}/array.cmp --out placed "
-        "--json --exclude 1-20"
-    )
-    found = json.loads(output.out)
-    sites_mm = [each["site_mm"] for each in found["electrodes"]]
-    np.testing.assert_allclose(sites_mm, subject_of(lab).site_mm, atol=0.1)
+def placed_sites(lab, topojax, options=""):
+    line = f"place {lab}/responses.mat --images {lab}/stimuli --array {lab}/array.cmp --json"
+    found = json.loads(topojax(f"{line} --exclude 1-20 {options}")[1].out)
+    return [each["site_mm"] for each in found["electrodes"]]
 
+
+def test_place_finds_the_subjects_sites(lab, topojax):
+    np.testing.assert_allclose(placed_sites(lab, topojax), subject_of(lab).site_mm, atol=0.1)
+
+
+@pytest.mark.slow
+def test_place_then_optimize_on_the_array(lab, topojax):
+    sites_mm = placed_sites(lab, topojax, "--out placed")
     shutil.copytree(lab / "stimuli" / "images", "seq", ignore=lambda _, names: sorted(names)[7:])
     rig = (lab / "rig.toml").read_text().replace("array.cmp", f"{lab}/array.cmp")
     with open("rig.toml", "w") as file:  # noqa: PTH123
@@ -274,11 +296,12 @@ def test_a_subjects_lapses_and_side_bias(lab, experiment):
         ("--sequences 301", "sequences is 301"),
         ("--statistical-power 80", "power is 80"),
         ("--array 8x8", "not both"),
+        ("--keep-steps LAB/rig.toml", "rig.toml is a file"),
         ("--jitter-mm 0.3", "Add --robust"),
         ("--min-reliability 0.99", "0 usable channels"),
     ],
 )
 def test_a_bad_plan_is_refused_before_any_work(lab, topojax, tmp_path, options, message):
     line = f"plan {lab}/responses.npz --stimuli {lab}/stimuli --rig {lab}/rig.toml --out plan"
-    assert message in topojax(f"{line} {options}")[0]
+    assert message in topojax(f"{line} {options}".replace("LAB", str(lab)))[0]
     assert list(tmp_path.iterdir()) == []

@@ -35,7 +35,7 @@ Models = Annotated[
     ),
 ]
 Exclude = Annotated[
-    str, _electrodes("Channels never to stimulate, such as 3,17-20.", metavar="LIST")
+    str, _electrodes("Channels not to stimulate or use, such as 3,17-20.", metavar="LIST")
 ]
 MinReliability = Annotated[float, _electrodes("Less reliable channels are left out.")]
 Spacing = Annotated[

@@ -4,6 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,8 @@ def read_arrays(
         arrays = {} if array_map is None else load_arrays(array_map)
         present = {k: v for k, v in arrays.items() if set(v.channels) & set(whole.channels or ())}
         for name, array in (present or arrays).items():
-            recordings[f"{path}, {name}"] = whole.on_array(array)
+            source = f"{path}, {name}"
+            recordings[source] = replace(whole.on_array(array), source=source)
         if not arrays:
             recordings[str(path)] = whole
     return recordings, shown
@@ -121,6 +123,8 @@ def place(
         print(to_json(summary).decode(), end="")
     else:
         _print_survey(survey, responses)
+        if out is not None:
+            print(f"Report: {out / 'report.html'}")
     if placed.mismatch:
         raise InputError(f"No match. For {responses}, {placed.mismatch}.")
 
@@ -142,6 +146,7 @@ def plan(
     models, generator = [load_model(name) for name in networks[0]], load_generator(networks[1])
     provenance: dict[str, Any] = {"responses": responses.name}
     provenance["responses_sha256"] = sha256_of(responses)
+    provenance |= {f"read_{k}": str(v) for k, v in vars(reading).items() if v is not None}
     with progress_bars():
         experiment = plan_experiment(
             out,
@@ -164,15 +169,24 @@ def plan(
             f"{each['name']:<22} {each['channel']:7}  {each['delta_auc']:10.3f} "
             f"({low:6.3f} to {high:6.3f})  {each['sham_accuracy']:13.1%}{trials}"
         )
+    roles = [each.role for each in experiment.plan.conditions]
+    if (found := roles.count("planned")) < options.sites:
+        print(
+            f"Planned {found} of {options.sites} sites: no other candidate both keeps the spacing "
+            "and shifts choices towards the last image."
+        )
+    if "random-site" not in roles:
+        print("There is no random-site control: no other eligible channel keeps the spacing.")
     print(f"Plan:   {out / 'plan.json'}\nReport: {out / 'report.html'}")
 
 
 def _print_survey(survey: Survey, responses: Path) -> None:
     by_reason = defaultdict(list)
     for channel, why in survey.left_out.items():
-        by_reason[why].append(channel)
+        by_reason[why.partition(" (")[0]].append(channel)
     for why, channels in by_reason.items():
-        print(f"{responses}: left out channel{'s' * (len(channels) > 1)} {ranges(channels)}: {why}")
+        listed = ranges(channels, most=len(channels))
+        print(f"{responses}: left out channel{'s' * (len(channels) > 1)} {listed}: {why}")
     if np.isnan(survey.signals.reliability).all():
         print(
             "Too few images were repeated to measure reliability, so r² with the model stands in."
@@ -186,6 +200,5 @@ def _print_survey(survey: Survey, responses: Path) -> None:
                 f"{placed.score:.3f}: {placed.images_null.sd_above:.0f} SD above shuffled images, "
                 f"and {placed.wiring_null.sd_above:.0f} SD above shuffled channels."
             )
-    if survey.placements[0].matched:
-        listed = ", ".join(map(str, survey.preselected))
+    if listed := ", ".join(map(str, survey.preselected)):
         print(f"The most reliable channels {survey.spacing_mm:g} mm apart: {listed}")

@@ -177,9 +177,9 @@ def occurrences(keys: np.ndarray) -> np.ndarray:
     return counts
 
 
-def ranges(numbers: Iterable[int]) -> str:
+def ranges(numbers: Iterable[int], most: int = 8) -> str:
     """Such as "1-32, 40"."""
     ordered = np.unique(list(numbers))
     runs = np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
     texts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    return ", ".join(texts if len(texts) <= 8 else [*texts[:6], "…", texts[-1]])
+    return ", ".join(texts if len(texts) <= most else [*texts[: most - 2], "…", texts[-1]])

@@ -76,12 +76,13 @@ def plan_experiment(
     instance("target", target, Rig | ArrayMap, "load_array(...) or Rig.load(...)")
     if isinstance(target, Rig):
         array, limits, options = target.array, target.search_limits(), _deliverable(options, target)
+        unwired = set(array.channels) - set(target.wiring)
     else:
-        array, limits = target, Limits()
+        array, limits, unwired = target, Limits(), set()
     names = (*EXPERIMENT_FILES, *(["report.html"] if report else []))
     with resumable(folder, keep_steps_in) as steps, new_entries(folder, names) as scratch:
         networks = [models] if isinstance(models, TDANN) else list(models)
-        planner = _Planner(networks, generator, stimuli, options, steps)
+        planner = _Planner(networks, generator, stimuli, options, unwired, steps)
         experiment = planner.run(scratch, recording, array, limits, provenance or {})
         if isinstance(target, Rig):
             programs(experiment.plan, target)
@@ -91,7 +92,11 @@ def plan_experiment(
 
 
 def _deliverable(options: PlanOptions, rig: Rig) -> PlanOptions:
-    """The options without channels that are not wired, and with the current on a device's step."""
+    """The options with the current on a device's step."""
+    if rig.waveform is None:
+        raise InputError(
+            f"{rig.path} is for light, and this plan is for current. Give another rig."
+        )
     contact = Contact(
         site_mm=(0, 0),
         channel=min(rig.wiring),
@@ -99,8 +104,7 @@ def _deliverable(options: PlanOptions, rig: Rig) -> PlanOptions:
         frequency_hz=options.frequency_hz,
     )
     (train,) = Program(Condition(contacts=(contact,)), rig).trains.values()
-    exclude = {*options.exclude, *(set(rig.array.channels) - set(rig.wiring))}
-    return replace(options, current_ua=train.current_ua, exclude=tuple(sorted(exclude)))
+    return replace(options, current_ua=train.current_ua)
 
 
 @dataclass(frozen=True)
@@ -111,6 +115,7 @@ class _Planner:
     generator: Generator
     stimuli: Stimuli
     options: PlanOptions
+    unwired: set[int]
     steps: Steps
 
     def run(
@@ -134,16 +139,17 @@ class _Planner:
         standins = Standins(tuple(tasks), survey.placements, dose)
 
         exhaustive_images = len(array.channels) * len(latents) * LEVELS
-        ranked, spaced = self._rank_channels(standins, survey, reference, tuning, exhaustive_images)
-        if not spaced:
+        ranked, winners = self._rank_channels(
+            standins, survey, reference, tuning, exhaustive_images
+        )
+        if not winners:
             raise InputError(
                 f"None of the {len(ranked)} eligible channels of {recording.source} shifts the "
                 "model's choices towards the last image, so no plan is made. Try another model."
             )
-        winners = sorted(spaced[: options.sites], key=lambda channel: -ranked[channel].delta_auc)
-        chosen = {channel: self._refine(standins, ranked[channel]) for channel in winners}
-        pool = spaced if options.all_electrodes else tuple(ranked)
-        key = seeded_key(options.seed)
+        candidates = tuple(sorted(ranked.values(), key=lambda each: -each.delta_auc))
+        chosen = {c.channel: self._refine(standins, c) for c in candidates if c.channel in winners}
+        pool, key = survey.spaced_around(winners), seeded_key(options.seed)
         plan = Plan(
             limits=limits,
             provenance={**self._provenance(standins, recording), **provenance},
@@ -151,7 +157,6 @@ class _Planner:
             min_manhattan_mm=options.spacing_mm,
             conditions=write_conditions(folder, standins, chosen, pool, key, options.power),
         )
-        candidates = tuple(sorted(ranked.values(), key=lambda each: -each.delta_auc))
         experiment = Experiment(plan, survey, candidates, options, exhaustive_images)
         plan.save(folder / "plan.json")
         save_json(folder / "summary.json", experiment.summary())
@@ -187,6 +192,11 @@ class _Planner:
         layer, seed = self.options.layer, self.options.seed
         sheets = [model.sheet_of(layer) for model in self.models]
         signals = usable_signals(recording, array, sheets, self.options)
+        if self.unwired >= set(signals.channels) - set(signals.left_out):
+            raise InputError(
+                f"No usable channel of {recording.source} is wired to the stimulator: those are "
+                "dead, unreliable or excluded. Check the rig file's wiring."
+            )
         placements = []
         # The leading model comes last, so that only one model's activations are ever in memory.
         for index, sheet in reversed(list(enumerate(sheets))):
@@ -199,7 +209,7 @@ class _Planner:
                     f"No match, so no plan is made. For {recording.source} in model {index + 1}, "
                     f"{why}."
                 )
-        survey = Survey(signals, tuple(placements[::-1]), self.options.spacing_mm)
+        survey = Survey(signals, tuple(placements[::-1]), self.options.spacing_mm, self.unwired)
         return survey, Reference(latents, seen, sheets[0], layer)
 
     def _activations(self, model: TDANN, latents: np.ndarray) -> np.ndarray:
@@ -222,7 +232,7 @@ class _Planner:
         tuning: Mapping[int, np.ndarray],
         exhaustive_images: int,
     ) -> tuple[dict[int, Candidate], tuple[int, ...]]:
-        """Each candidate channel's sequences, and the best channels that keep the spacing.
+        """Each candidate channel's sequences, and the best `sites` that keep the spacing.
 
         A screen looks briefly at every channel, and spends the rest of its images on the winners.
         """
@@ -234,7 +244,8 @@ class _Planner:
             return self._rank(standins, reference, channel, tuning[channel], keep, images)
 
         def best() -> tuple[int, ...]:
-            return survey.best_spaced({channel: each.delta_auc for channel, each in ranked.items()})
+            effects = {channel: each.delta_auc for channel, each in ranked.items()}
+            return survey.best_spaced(effects, options.sites)
 
         if options.screen is None:
             ranked = {channel: rank(channel, options.sequences, None) for channel in channels}
@@ -245,13 +256,13 @@ class _Planner:
         for channel in track(channels, "a first look at each channel", len(channels)):
             with quiet():
                 ranked[channel] = rank(channel, keep, images)
-        spaced = best()
+        winners = best()
         budget -= sum(each.images_drawn for each in ranked.values())
-        for channel in (winners := spaced[: options.sites]):
+        for channel in winners:
             found = rank(channel, options.sequences, budget // len(winners))
             drawn = found.images_drawn + ranked[channel].images_drawn
             ranked[channel] = replace(found, images_drawn=drawn)
-        return ranked, spaced
+        return ranked, winners
 
     def _rank(
         self,
@@ -316,7 +327,9 @@ class _Planner:
         return {f"{name}_sha256": fingerprint(network) for name, network in networks.items()}
 
     def _provenance(self, standins: Standins, recording: Recording) -> dict[str, Any]:
-        settings = asdict(self.options) | {"exclude": ",".join(map(str, self.options.exclude))}
+        settings = asdict(self.options) | {
+            "exclude": ",".join(map(str, sorted(self.options.exclude)))
+        }
         return {
             **describe(standins.tasks[0], standins.dose),
             "jax_version": jax.__version__,

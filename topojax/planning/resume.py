@@ -48,6 +48,8 @@ class Steps:
 def resumable(out: PathLike, keep_in: PathLike | None = None) -> Iterator[Steps]:
     """Steps that stay in `out` until the block succeeds, or in `keep_in` for good."""
     steps = Steps(Path(out, FOLDER) if keep_in is None else Path(keep_in))
+    if steps.folder.is_file():
+        raise InputError(f"{steps.folder} is a file. Give a folder to keep finished steps in.")
     yield steps
     if keep_in is None and steps.folder.exists():
         shutil.rmtree(steps.folder)

@@ -31,6 +31,7 @@ class SurveyOptions:
     layer: str = IT
     """The block whose sheet the array lies on."""
     exclude: Collection[int] = ()
+    """Channels that are neither stimulated nor used for the placement and the sequences."""
     min_reliability: float = MIN_RELIABILITY
     spacing_mm: float = SPACING_MM
     """The least Manhattan distance between any two electrodes that the experiment stimulates."""
@@ -42,9 +43,11 @@ def usable_signals(
 ) -> Signals:
     """The quality of the array's channels, with every refusal that needs no activations."""
     positive("spacing_mm", options.spacing_mm)
-    signals = check_signals(recording.on_array(array), options.exclude, options.min_reliability)
+    recording = recording.on_array(array)
+    signals = check_signals(recording, options.exclude, options.min_reliability)
+    images = int(recording.counts().any(1).sum())
     for sheet in sheets:
-        check_placeable(sheet, array, recording.source, recording.image_count, signals.usable.sum())
+        check_placeable(sheet, array, recording.source, images, signals.usable.sum())
     return signals
 
 
@@ -55,6 +58,8 @@ class Survey:
     signals: Signals
     placements: tuple[Placement, ...]
     spacing_mm: float
+    unwired: Collection[int] = ()
+    """Channels that record, and so count for the placement, but do not reach the stimulator."""
 
     @property
     def array(self) -> ArrayMap:
@@ -67,9 +72,10 @@ class Survey:
             channel: f"does not follow its model site (r = {r:.2f})"
             for placed in self.placements
             for channel, r in zip(self.array.channels, placed.held_out_r, strict=True)
-            if r < CHANCE_SE / np.sqrt(placed.held_out_images)
+            if placed.matched and r < CHANCE_SE / np.sqrt(placed.held_out_images)
         }
-        return dict(sorted((unlike | self.signals.left_out).items()))
+        unwired = dict.fromkeys(self.unwired, "not wired to the stimulator")
+        return dict(sorted((unlike | unwired | self.signals.left_out).items()))
 
     @property
     def eligible(self) -> tuple[int, ...]:
@@ -78,19 +84,24 @@ class Survey:
 
     @property
     def preselected(self) -> tuple[int, ...]:
-        """The most reliable set that keeps the spacing, best first.
+        """The most reliable set that keeps the spacing, best first. Empty without a match."""
+        return self.spaced_around(()) if all(each.matched for each in self.placements) else ()
+
+    def spaced_around(self, chosen: Collection[int]) -> tuple[int, ...]:
+        """The most reliable set that holds `chosen` and keeps the spacing.
 
         Without repeats, a channel's r² with its model site stands in: reliability is at least that.
         """
         measured = self.signals.reliability
         quality = np.where(np.isnan(measured), self.placements[0].held_out_r ** 2, measured)
+        quality = quality + len(quality) * np.isin(self.array.channels, list(chosen))
         by_channel = dict(zip(self.array.channels, quality, strict=True))
         return self.best_spaced({channel: by_channel[channel] for channel in self.eligible})
 
-    def best_spaced(self, worth: dict[int, float]) -> tuple[int, ...]:
+    def best_spaced(self, worth: dict[int, float], most: int | None = None) -> tuple[int, ...]:
         """The channels of the greatest total worth that keep the spacing, best first."""
         values = [worth.get(channel, 0) for channel in self.array.channels]
-        rows = spaced_set(self.array.positions_mm, values, self.spacing_mm)
+        rows = spaced_set(self.array.positions_mm, values, self.spacing_mm, most)
         return tuple(self.array.channels[row] for row in rows)
 
     def summary(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ SITES_SHOWN = 12
 
 def write_survey_report(path: Path, survey: Survey) -> None:
     """A page on an array's signals and placement."""
-    marked = survey.preselected if survey.placements[0].matched else ()
+    marked = survey.preselected
     figures = _survey_figures(survey, marked)
     write_page(path, "placement.html.jinja", figures, survey=survey, marked=marked)
 
