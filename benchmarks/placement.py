@@ -43,7 +43,7 @@ def main() -> None:
                 {
                     "name": f"placement, {name}, {images:,} images",
                     "ratio": times["theirs"] / times["ours"],
-                    "baseline": "PyTorch, the same searches as matrix products",
+                    "baseline": "PyTorch, same algebra",
                     "seconds": times["ours"],
                     "first_call_s": first_call_s,
                     "baseline_seconds": times["theirs"],

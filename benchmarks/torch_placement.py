@@ -49,19 +49,24 @@ def sites_of(poses: torch.Tensor, array_mm: torch.Tensor) -> torch.Tensor:
 
 
 def search(maps: torch.Tensor, array_mm: torch.Tensor, grid_mm: torch.Tensor) -> torch.Tensor:
-    margin = int(array_mm.max(0).values.min() / (grid_mm[1] - grid_mm[0]))
-    centres = grid_mm[margin:-margin]
+    """One matrix product for each frequency of the maps' spectra."""
     turns = [(0, 0, angle, flip) for flip in (1, -1) for angle in np.arange(36) * np.pi / 18]
-    poses, scores = torch.tensor(turns, dtype=maps.dtype, device=DEVICE), []
-    by_electrode = maps.permute(1, 2, 0, 3).reshape(len(array_mm), -1, len(grid_mm))
-    for offsets in sites_of(poses, array_mm):
-        across, down = (cubic(centres + offsets[:, axis, None], grid_mm) for axis in (0, 1))
-        shifted = (by_electrode @ across.mT).reshape(len(array_mm) * len(grid_mm), -1)
-        scored = down.transpose(0, 1).flatten(1) @ shifted
-        scores.append(scored.reshape(len(centres), len(maps), -1).transpose(0, 1))
-    stacked = torch.stack(scores, 1)
-    turn, row, column = torch.unravel_index(stacked.flatten(1).argmax(1), stacked.shape[1:])
-    return torch.column_stack([centres[column], centres[row], poses[turn, 2:]])
+    poses, side = torch.tensor(turns, dtype=maps.dtype, device=DEVICE), len(grid_mm)
+    offsets, size = sites_of(poses, array_mm), side + 4
+    lags_mm = (torch.arange(size, device=DEVICE) - size // 2) * (grid_mm[1] - grid_mm[0])
+    across, down = (
+        torch.fft.fft(torch.fft.ifftshift(cubic(by_mm, lags_mm), -1)).conj().permute(2, 1, 0)
+        for by_mm in offsets.unbind(-1)
+    )
+    spectra = torch.fft.rfft2(maps, (size, size)).permute(2, 3, 0, 1).contiguous()
+    across = across[: size // 2 + 1].contiguous()
+    summed = torch.stack([row @ (own * across) for row, own in zip(spectra, down, strict=True)])
+    scores = torch.fft.irfft2(summed.permute(2, 3, 0, 1), (size, size))[..., :side, :side]
+    low, high = grid_mm[0] - offsets.amin(1)[..., None], grid_mm[-1] - offsets.amax(1)[..., None]
+    fits = (grid_mm >= low) & (grid_mm <= high)
+    scores = scores.masked_fill(~(fits[:, 1, :, None] & fits[:, 0, None, :]), -torch.inf)
+    turn, row, column = torch.unravel_index(scores.flatten(1).argmax(1), scores.shape[1:])
+    return torch.column_stack([grid_mm[column], grid_mm[row], poses[turn, 2:]])
 
 
 def score(sites_mm: torch.Tensor, maps: torch.Tensor, grid_mm: torch.Tensor) -> torch.Tensor:

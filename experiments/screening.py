@@ -10,7 +10,7 @@ import topojax as tj
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--images", type=int, default=4000)
 parser.add_argument("--keep", type=int, default=30)
-parser.add_argument("--channels", type=int, default=2)
+parser.add_argument("--channels", type=int, default=1)
 parser.add_argument("--seed", type=int, default=1)
 options = parser.parse_args()
 

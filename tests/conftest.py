@@ -1,4 +1,8 @@
+import os
 import sys
+
+# Two test processes share the cores, where idle BLAS threads would spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import jax
 import numpy as np

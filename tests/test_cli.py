@@ -60,6 +60,7 @@ def test_a_contact_that_gets_no_charge_is_left_out(topojax, folder):
     assert 19 <= contact.current_ua <= 20
 
 
+@pytest.mark.slow
 def test_optimize_on_ranked_sequences(topojax, tmp_path):
     sizes = "--sequences 1 --candidates 2 --reference 14 --grid 8 --steps 10"
     status, output = topojax(f"optimize --out plan --over site,current --tuned-to 5,8 {sizes}")

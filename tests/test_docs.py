@@ -21,6 +21,7 @@ def run_examples(page):
     return names
 
 
+@pytest.mark.slow
 def test_the_readme(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = run_examples("README.md")

@@ -69,6 +69,7 @@ def test_light_has_its_slope_at_zero_power(task):
     assert jax.grad(score)(0.0) == pytest.approx(float(score(0.003)) / 0.003, rel=0.02)
 
 
+@pytest.mark.slow
 def test_latent_site_and_current_through_both_networks(model, generator, float64):
     """The stimulated layer is not the readout, so this also runs back through the resumed part."""
     latents = tj.Sequences.sample(jax.random.key(0), generator, 1, levels=2).latents

@@ -108,6 +108,20 @@ def test_predictivity_equals_nested_cross_validation_by_refitting():
     np.testing.assert_allclose(found.r, expected, atol=1e-4)
 
 
+def test_maps_add_the_sums_of_neighbours_as_features():
+    rng = np.random.default_rng(5)
+    maps = np.float32(rng.normal(size=(40, 3, 3, 4)))
+    recording = recording_of(maps.sum((1, 2))[None] + rng.normal(size=(1, 40, 4)))
+    padded = np.pad(maps, ((0, 0), (0, 0), (0, 1), (0, 0)))
+    units, sums = (
+        maps.reshape(40, -1),
+        padded.reshape(40, 3, 2, 2, 2, 2).sum((3, 5)).reshape(40, -1),
+    )
+    both = np.hstack([units, sums * np.sqrt(units.var(0).sum() / sums.var(0).sum())])
+    expected = tj.predictivity(both, recording, folds=2).r
+    np.testing.assert_allclose(tj.predictivity(maps, recording, folds=2).r, expected, atol=1e-4)
+
+
 def test_predictivity_reaches_the_ceiling_and_is_zero_when_shuffled():
     subject = tj.Subject.sample(
         jax.random.key(0), ToyModel(), GRID, dead_channels=(3,), missing_share=0.05
@@ -204,6 +218,14 @@ def test_a_slip_in_the_numbering_is_named_though_it_beats_the_shuffles(shift, ca
     found = placed(replace(good, channels=tuple(np.roll(good.channels, -shift).tolist())), array)
     assert found.wiring_null.sd_above > 4
     assert cause in found.mismatch
+
+
+def test_two_swapped_channels_are_strays():
+    subject = tj.Subject.sample(jax.random.key(2), ToyModel(), GRID, reliability=0.8)
+    order = np.arange(1, 65)
+    order[[16, 23]] = order[[23, 16]]
+    found = placed(replace(toy_recording(subject), channels=tuple(order.tolist())))
+    assert (found.matched, set(found.strays)) == (True, {17, 24})
 
 
 def test_what_cannot_be_placed_is_refused():

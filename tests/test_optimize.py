@@ -127,6 +127,7 @@ def test_a_second_search_compiles_nothing(task, compilations):
     assert compilations == []
 
 
+@pytest.mark.slow
 def test_latents_improve_and_keep_to_the_guards(real_task, generator, tmp_path):
     electrode = tj.Electrical.each([5, 8], 50.0)
     found = tj.optimize(real_task, electrode, "latents", steps=6)

@@ -128,6 +128,7 @@ def test_bad_options_are_refused_before_any_work(topojax, no_long_work, tmp_path
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.slow
 def test_the_figures_hold_what_the_library_gives(topojax, monkeypatch, model, generator, tmp_path):
     write_images(tmp_path / "set", laid_out("faces <b>cars"))
     monkeypatch.setattr("topojax.percepts.decoder.default_activation_per_hz", lambda *_: 0.03)

@@ -19,7 +19,7 @@ from topojax.cli import lab_runs, runs
 from topojax.data.responses import FORMATS
 from topojax.data.weights import fingerprint
 from topojax.models import tdann
-from topojax.planning import planner
+from topojax.planning import channels, planner
 from topojax.planning.simulated_lab import responses_name, write_lab_files
 from topojax.subject.files import irregular_array
 from topojax.tasks import two_afc
@@ -137,11 +137,11 @@ def test_an_interrupted_plan_resumes_to_the_same_plan(lab, experiment, tmp_path,
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(planner.refining, "refine_sequences", interrupt)
+        patch.setattr(channels.refining, "refine_sequences", interrupt)
         plan(lab, tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == [".finished-steps"]
     next(tmp_path.glob("*/activations*")).write_bytes(b"PK cut short")
-    monkeypatch.setattr(planner, "rank_sequences", None)  # it must not be needed again
+    monkeypatch.setattr(channels, "rank_sequences", None)  # it must not be needed again
     assert plan(lab, tmp_path).plan == experiment.plan
     assert {path.name for path in tmp_path.iterdir()} == {"images", "plan.json", "summary.json"}
     with pytest.raises(tj.InputError, match="never overwrites"):

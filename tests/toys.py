@@ -47,6 +47,9 @@ class ToyModel(tj.TDANN):
     def sheet_of(self, layer):
         return tj.Sheet(self.places_mm[...])
 
+    def shape_of(self, layer):
+        return (UNITS,)
+
     def activations(self, images, layers):
         return dict.fromkeys(layers, map_images(_see, (self, None), images, "showing images"))
 

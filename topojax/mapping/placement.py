@@ -28,6 +28,8 @@ MATCH_SD = 4.0
 """A match stands this many SDs above each of the two nulls."""
 MISWIRED_SHARE = 0.5
 """A slip in the numbering is named if it explains this much of what a rigid array loses."""
+CHANCE_SE = 2.0
+OWN_SITE_SHARE = 0.75
 
 
 class Null(NamedTuple):
@@ -59,8 +61,8 @@ class Placement:
     """The grid search's held-out score, and the same with the channels shuffled over the array."""
     miswired: dict[str, float]
     """That score under each of the common slips in the numbering of channels."""
-    unbound_r: float
-    """That score with each channel at its own best site, wherever that is."""
+    unbound_r: Float[np.ndarray, "channel"]
+    """Each channel's held-out r at its own best site, wherever that is. NaN for an unused one."""
     grid_mm: tuple[Float[np.ndarray, "x"], Float[np.ndarray, "y"]]
     landscape: Float[np.ndarray, "y x"]
     """The best mean r with the array centred at each place; -inf where it does not fit."""
@@ -85,7 +87,8 @@ class Placement:
             )
         score, shuffled = self.wiring_null
         slip, slipped = max(self.miswired.items(), key=lambda each: each[1])
-        needed = max(MATCH_SD * shuffled.std(ddof=1), MISWIRED_SHARE * (self.unbound_r - score))
+        lost = np.nanmean(self.unbound_r) - score
+        needed = max(MATCH_SD * shuffled.std(ddof=1), MISWIRED_SHARE * lost)
         if slipped - score > needed:
             return (
                 f"the held-out r is {score:.3f}, but {slipped:.3f} {slip}. Check the array map "
@@ -102,6 +105,16 @@ class Placement:
     @property
     def matched(self) -> bool:
         return self.mismatch is None
+
+    @property
+    def strays(self) -> dict[int, float]:
+        """The held-out r of each channel that its model site does not stand for.
+
+        Such a channel is at chance there, or is clearly much more like another site.
+        """
+        chance = CHANCE_SE / np.sqrt(self.held_out_images)
+        stray = self.held_out_r < np.maximum(chance, OWN_SITE_SHARE * self.unbound_r - chance)
+        return {self.array.channels[row]: self.held_out_r[row] for row in np.flatnonzero(stray)}
 
     def site_of(self, channel: int) -> Float[np.ndarray, "2"]:
         """The model site that stands for a channel."""
@@ -181,7 +194,7 @@ def place(
         images_null=Null(float(r[used].mean()), np.array(shuffled)),
         wiring_null=Null(float(scores[0]), scores[1 : 1 + SHUFFLES]),
         miswired=dict(zip(slips, scores[1 + SHUFFLES :].tolist(), strict=True)),
-        unbound_r=float(unbound.sum() / used.sum()),
+        unbound_r=np.where(used, unbound[:, 0], np.nan),
         grid_mm=(x_mm, y_mm),
         landscape=landscape,
     )

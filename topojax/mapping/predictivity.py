@@ -1,5 +1,6 @@
 """How well a layer predicts recorded responses, by cross-validated ridge regression."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,12 +48,16 @@ def predictivity(
 
     Each channel's penalty is chosen inside each fold, by leave-one-out error on its training
     images, so the held-out images take no part in any choice.
+
+    Activations of shape `(image, channel, row, column)` also get the prior that a receptive field
+    is smooth: the sums of 2 × 2 neighbours are features too, with as much variance in all.
     """
-    features, means = paired(activations, recording)
+    maps = np.asarray(floats("activations", activations, "..., unit"))
+    features, means = paired(maps.reshape(len(maps), -1) if maps.ndim == 4 else maps, recording)
     check_predictable(recording, len(means), folds)
     rng = np.random.default_rng(whole("seed", seed, 0))
     order, targets = rng.permutation(len(means)), np.hstack([means, rng.permutation(means)])
-    gram, scores = _gram(features), []
+    gram, scores = _gram(features, maps.shape[2:]), []
     for held_out in track(np.array_split(order, folds), "cross-validating", folds):
         train = np.setdiff1d(order, held_out)
         # Centring on the training images alone, done on the products.
@@ -89,11 +94,19 @@ def paired(activations: Numbers, recording: Recording) -> tuple[np.ndarray, np.n
     return (features, means) if answered.all() else (features[answered], means[answered])
 
 
-def _gram(features: np.ndarray) -> np.ndarray:
+def _gram(features: np.ndarray, map_shape: tuple[int, ...]) -> np.ndarray:
     """Products of images. Centring first keeps float32's digits for what differs among them."""
-    gram = np.zeros((len(features), len(features)))
-    for start in range(0, features.shape[1], UNITS_AT_ONCE):
-        block = features[:, start : start + UNITS_AT_ONCE]
+    count, per_map = len(features), math.prod(map_shape)
+    plain, smooth = np.zeros((2, count, count))
+    step = per_map * max(1, UNITS_AT_ONCE // per_map)
+    for start in range(0, features.shape[1], step):
+        block = features[:, start : start + step]
         block = block - block.mean(0)
-        gram += block @ block.T
-    return gram
+        plain += block @ block.T
+        if map_shape:
+            sums = block.reshape(count, -1, *map_shape)
+            for axis, size in enumerate(map_shape, 2):
+                sums = np.add.reduceat(sums, range(0, size, 2), axis)
+            sums = sums.reshape(count, -1)
+            smooth += sums @ sums.T
+    return plain + smooth * (np.trace(plain) / (np.trace(smooth) or 1))

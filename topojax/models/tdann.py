@@ -105,6 +105,10 @@ class TDANN(nnx.Module):
         positions = floats("positions_mm", self.positions_mm[depth(layer)].get_value())
         return Sheet(positions.reshape(-1, 2))
 
+    def shape_of(self, layer: str) -> tuple[int, ...]:
+        """A layer's (channel, row, column), whose product is its number of units."""
+        return SHAPES[LAYERS[depth(layer)]]
+
     def __call__(self, images: Numbers, layer: str = IT) -> Float[Array, "image unit"]:
         """The activations of `layer`, for RGB images in [0, 1] of any number and size."""
         return self.activations(images, (layer,))[layer]

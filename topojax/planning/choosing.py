@@ -73,10 +73,11 @@ def compare_models(
     for shown in by_images:
         shown.check()
     pairings = [
-        Pairing(name, layer, array, recording, predictivity(seen, recording, folds, seed))
+        Pairing(name, layer, array, recording, predictivity(maps, recording, folds, seed))
         for name, model in models.items()
         for shown, arrays in by_images.items()
         for layer, seen in model.view(shown, layers).items()
+        for maps in [seen.reshape(len(seen), *model.shape_of(layer))]
         for array, recording in arrays.items()
     ]
     return sorted(pairings, key=lambda pairing: -pairing.scores.median_r)

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 from topojax.core.batches import result_array
-from topojax.core.checks import floats, instance, numpy_rng, seeded_key, whole
-from topojax.core.progress import quiet, stage, track
+from topojax.core.checks import floats, instance, seeded_key, whole
+from topojax.core.progress import quiet, track
 from topojax.data.recording import Recording
 from topojax.data.weights import fingerprint
 from topojax.generators.protocol import Generator
@@ -20,17 +20,17 @@ from topojax.mapping.placement import place
 from topojax.models.reference import Reference
 from topojax.models.tdann import TDANN
 from topojax.perturb.fields import Electrical
+from topojax.planning.channels import ChannelSearch
 from topojax.planning.conditions import Standins, write_conditions
-from topojax.planning.experiment import Candidate, Experiment, PlanOptions
+from topojax.planning.experiment import Experiment, PlanOptions
 from topojax.planning.plans import PLAN_FILES, mapped_electrodes
 from topojax.planning.resume import Steps, resumable
 from topojax.planning.stimuli import Stimuli
 from topojax.planning.survey import Survey, usable_signals
-from topojax.search import refining
 from topojax.search.optimizing import MAX_STEPS
 from topojax.search.result import describe
 from topojax.stats import trials_for_power
-from topojax.tasks.sequences import LEVELS, Sequences, rank_sequences
+from topojax.tasks.sequences import LEVELS, Sequences
 from topojax.tasks.two_afc import TwoAFC
 from topojax_hardware import Condition, Contact, InputError, Limits, Plan
 from topojax_hardware.arrays import ArrayMap
@@ -42,8 +42,6 @@ from topojax_hardware.safety import Program, programs
 EXPERIMENT_FILES = (*PLAN_FILES, "summary.json")
 IMAGES_A_STEP = 504
 MAX_SEQUENCES = 200
-ROBUST_PLACES = 8
-FIRST_LOOK_SHARE = 0.25
 
 
 def plan_experiment(
@@ -139,16 +137,16 @@ class _Planner:
         standins = Standins(tuple(tasks), survey.placements, dose)
 
         exhaustive_images = len(array.channels) * len(latents) * LEVELS
-        ranked, winners = self._rank_channels(
-            standins, survey, reference, tuning, exhaustive_images
-        )
+        networks = (self.models[0], self.generator, self._networks)
+        search = ChannelSearch(*networks, standins, reference, tuning, options, self.steps)
+        ranked, winners = search.rank_all(survey, exhaustive_images)
         if not winners:
             raise InputError(
                 f"None of the {len(ranked)} eligible channels of {recording.source} shifts the "
                 "model's choices towards the last image, so no plan is made. Try another model."
             )
         candidates = tuple(sorted(ranked.values(), key=lambda each: -each.delta_auc))
-        chosen = {c.channel: self._refine(standins, c) for c in candidates if c.channel in winners}
+        chosen = {c.channel: search.refine(c) for c in candidates if c.channel in winners}
         pool, key = survey.spaced_around(winners), seeded_key(options.seed)
         plan = Plan(
             limits=limits,
@@ -223,102 +221,6 @@ class _Planner:
                 shown = self.steps.once("activations", (networks, layer, part), show)
             seen[start : start + IMAGES_A_STEP] = shown[layer]
         return seen
-
-    def _rank_channels(
-        self,
-        standins: Standins,
-        survey: Survey,
-        reference: Reference,
-        tuning: Mapping[int, np.ndarray],
-        exhaustive_images: int,
-    ) -> tuple[dict[int, Candidate], tuple[int, ...]]:
-        """Each candidate channel's sequences, and the best `sites` that keep the spacing.
-
-        A screen looks briefly at every channel, and spends the rest of its images on the winners.
-        """
-        options = self.options
-        ranked: dict[int, Candidate] = {}
-        channels = survey.eligible if options.all_electrodes else survey.preselected
-
-        def rank(channel: int, keep: int, images: int | None) -> Candidate:
-            return self._rank(standins, reference, channel, tuning[channel], keep, images)
-
-        def best() -> tuple[int, ...]:
-            effects = {channel: each.delta_auc for channel, each in ranked.items()}
-            return survey.best_spaced(effects, options.sites)
-
-        if options.screen is None:
-            ranked = {channel: rank(channel, options.sequences, None) for channel in channels}
-            return ranked, best()
-        budget = int(options.screen * exhaustive_images)
-        images = int(FIRST_LOOK_SHARE * budget) // max(len(channels), 1)
-        keep = int(np.clip(images // (4 * LEVELS), 1, options.sequences))
-        for channel in track(channels, "a first look at each channel", len(channels)):
-            with quiet():
-                ranked[channel] = rank(channel, keep, images)
-        winners = best()
-        budget -= sum(each.images_drawn for each in ranked.values())
-        for channel in winners:
-            found = rank(channel, options.sequences, budget // len(winners))
-            drawn = found.images_drawn + ranked[channel].images_drawn
-            ranked[channel] = replace(found, images_drawn=drawn)
-        return ranked, winners
-
-    def _rank(
-        self,
-        standins: Standins,
-        reference: Reference,
-        channel: int,
-        direction: np.ndarray,
-        keep: int,
-        images: int | None,
-    ) -> Candidate:
-        """A channel's best `keep` sequences, for at most `images` images with their scoring."""
-        options, model, dose = self.options, self.models[0], standins.at(channel)[0]
-        budget = None if images is None else max(0, images - keep * LEVELS)
-        settings: dict[str, Any] = {"keep": keep, "span_sd": options.span_sd, "budget": budget}
-
-        def rank() -> dict[str, Any]:
-            best = rank_sequences(
-                model, self.generator, reference, dose.site_mm[0], direction=direction, **settings
-            )
-            with quiet():
-                task = standins.tasks[0].with_latents(best.sequences.latents)
-            return {
-                "latents": best.sequences.latents,
-                "scores": [best.slope_to_noise.mean(), task.delta_auc(dose), task.sham_accuracy],
-                "images_drawn": best.images_drawn + keep * LEVELS,
-            }
-
-        inputs = (self._networks, options.layer, options.mode, dose.values, direction, settings)
-        with stage(f"Channel {channel}"):
-            found = self.steps.once("ranking", (*inputs, reference.latents), rank)
-        score, delta_auc, accuracy = map(float, found["scores"])
-        sequences = Sequences(found["latents"])
-        return Candidate(channel, sequences, score, delta_auc, accuracy, int(found["images_drawn"]))
-
-    def _refine(self, standins: Standins, candidate: Candidate) -> Sequences:
-        options, channel, start = self.options, candidate.channel, candidate.sequences.latents
-        if not options.steps:
-            return candidate.sequences
-        doses = standins.at(channel, resampled=options.robust)
-        if options.robust:
-            rng = numpy_rng(jax.random.fold_in(seeded_key(options.seed), channel))
-            for index, task in enumerate(standins.tasks):
-                sites_mm = doses[index].site_mm[:ROBUST_PLACES]
-                sites_mm = sites_mm + rng.normal(0, options.jitter_mm, sites_mm.shape)
-                doses[index] = standins.dose.replace(site_mm=sites_mm.clip(*task.sheet.bounds_mm))
-
-        def refine() -> dict[str, Any]:
-            with quiet():
-                tasks = [task.with_latents(start) for task in standins.tasks]
-            views = list(zip(tasks, doses, strict=True))
-            return {"latents": refining.refine_sequences(views, options.steps).latents}
-
-        inputs = (self._networks, options.layer, options.mode, [dose.values for dose in doses])
-        with stage(f"Channel {channel}"):
-            found = self.steps.once("refinement", (*inputs, options.steps, start), refine)
-        return Sequences(found["latents"])
 
     @cached_property
     def _networks(self) -> dict[str, str]:

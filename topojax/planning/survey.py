@@ -20,9 +20,6 @@ from topojax.sheet.geometry import Sheet
 from topojax_hardware.arrays import ArrayMap
 from topojax_hardware.limits import positive
 
-CHANCE_SE = 2.0
-"""A channel's held-out r with its model site must be this many standard errors above 0."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class SurveyOptions:
@@ -71,8 +68,8 @@ class Survey:
         unlike = {
             channel: f"does not follow its model site (r = {r:.2f})"
             for placed in self.placements
-            for channel, r in zip(self.array.channels, placed.held_out_r, strict=True)
-            if placed.matched and r < CHANCE_SE / np.sqrt(placed.held_out_images)
+            if placed.matched
+            for channel, r in placed.strays.items()
         }
         unwired = dict.fromkeys(self.unwired, "not wired to the stimulator")
         return dict(sorted((unlike | unwired | self.signals.left_out).items()))
