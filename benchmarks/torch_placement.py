@@ -70,8 +70,11 @@ def search(maps: torch.Tensor, array_mm: torch.Tensor, grid_mm: torch.Tensor) ->
 
 
 def score(sites_mm: torch.Tensor, maps: torch.Tensor, grid_mm: torch.Tensor) -> torch.Tensor:
-    across, down = (cubic(sites_mm[..., axis], grid_mm) for axis in (0, 1))
-    return (down[..., None, :] @ maps @ across[..., None]).flatten(1).mean(1)
+    at = 2 * (sites_mm - grid_mm[0]) / (grid_mm[-1] - grid_mm[0]) - 1
+    read = torch.nn.functional.grid_sample(
+        maps.flatten(0, 1)[:, None], at.reshape(-1, 1, 1, 2), "bicubic", "border", True
+    )
+    return read.reshape(len(maps), -1).mean(1)
 
 
 def torch_place(*arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -5,7 +5,9 @@ import json
 import re
 import shutil
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,7 +16,7 @@ from PIL import Image
 from scipy.special import ndtr
 
 import topojax as tj
-from rigs import make_rig
+from rigs import make_rig, rig_command
 from topojax.cli import lab_runs, runs
 from topojax.data.responses import FORMATS
 from topojax.data.weights import fingerprint
@@ -200,6 +202,21 @@ def test_the_whole_way_from_recordings_to_analysis(lab, topojax, tmp_path):
     expected = np.mean([c.prediction.delta_auc for c in made.conditions if c.role == "planned"])
     assert found["delta_auc"] == pytest.approx(expected, rel=0.4)
     assert expected > 0.05
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_as_written(topojax, tmp_path):
+    page = (Path(__file__).parent.parent / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
+        command, arguments = line.split(" ", 1)
+        assert (topojax if command == "topojax" else partial(rig_command, tmp_path))(arguments)[
+            0
+        ] == 0
+    assert json.loads((tmp_path / "results" / "analysis.json").read_text())["delta_auc"] > 0
+    code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    toys = ToyModel(), ToyGenerator()
+    exec(code.replace("tj.load_model(), tj.load_generator()", "toys"), {"toys": toys})
+    assert tj.Plan.load("plan3/plan.json").conditions[0].contacts[0].channel in range(1, 97)
 
 
 def test_the_exhaustive_search_over_all_electrodes(lab, tmp_path):

@@ -119,20 +119,30 @@ class _Climb:
         return {}
 
 
-def _cubic(at_mm: Array, grid_mm: Array) -> Array:
-    """Each grid point's weight in the value at `at_mm`, by Catmull-Rom interpolation."""
-    xp = namespace((at_mm, grid_mm))
-    d = xp.abs(at_mm[..., None] - grid_mm) / (grid_mm[1] - grid_mm[0])
+def _cubic(steps: Array) -> Array:
+    """The Catmull-Rom weight of a grid point that is this many steps from where a value is read."""
+    xp, d = namespace(steps), abs(steps)
     near, far = (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2
-    weights = xp.where(d < 1, near, xp.where(d < 2, far, 0))
-    return weights / xp.maximum(weights.sum(-1, keepdims=True), 0.5)  # some fall off the edge
+    return xp.where(d < 1, near, xp.where(d < 2, far, 0))
+
+
+def _flat(x: Array) -> Array:
+    return x.reshape(*x.shape[:-2], -1)
 
 
 @jax.jit
 def _score(search: PoseSearch, pose: Pose, maps: jax.Array) -> jax.Array:
+    def stencil(at_mm: Array, grid_mm: Array) -> tuple[jax.Array, Array]:
+        steps = (at_mm[..., None] - grid_mm[0]) / (grid_mm[1] - grid_mm[0])
+        points = jnp.floor(steps) + np.arange(-1, 3, dtype=np.float32)
+        return points.astype(int).clip(0, len(grid_mm) - 1), _cubic(steps - points)
+
     sites = pose.sites_mm(search.array_mm)
-    across, down = _cubic(sites[..., 0], search.x_mm), _cubic(sites[..., 1], search.y_mm)
-    return ((maps * across[..., None, :]).sum(-1) * down).sum((-2, -1))
+    columns, across = stencil(sites[..., 0], search.x_mm)
+    rows, down = stencil(sites[..., 1], search.y_mm)
+    cells = _flat(rows[..., None] * maps.shape[-1] + columns[..., None, :])
+    near = jnp.take_along_axis(_flat(maps), cells, -1)
+    return (near * _flat(down[..., None] * across[..., None, :])).sum((-2, -1))
 
 
 def _all_scores(search: PoseSearch, maps: np.ndarray) -> Iterator[Float[np.ndarray, "turn y x"]]:
@@ -146,8 +156,8 @@ def _all_scores(search: PoseSearch, maps: np.ndarray) -> Iterator[Float[np.ndarr
     shape = [fft.next_fast_len(size + 2 * EDGE, real=True) for size in maps.shape[2:]]
 
     def shifts(by_mm: Array, grid_mm: Array, size: int) -> np.ndarray:
-        lags_mm = (np.arange(size) - size // 2) * (grid_mm[1] - grid_mm[0])
-        spectra = fft.fft(fft.ifftshift(_cubic(by_mm, lags_mm), -1)).conj()
+        steps = by_mm[..., None] / (grid_mm[1] - grid_mm[0]) - fft.fftfreq(size, 1 / size)
+        spectra = fft.fft(_cubic(steps)).conj()
         return np.ascontiguousarray(np.moveaxis(spectra, -1, 0), np.complex64)
 
     down = shifts(offsets[..., 1], search.y_mm, shape[0])

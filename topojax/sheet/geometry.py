@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array
 
+from topojax.core.batches import overlap
 from topojax.core.checks import Array, Numbers, first, floats, owned, whole
 from topojax.core.numerics import EXACT
 from topojax.core.pytree import assign, is_traced, pytree
@@ -111,7 +112,7 @@ class Sheet:
             return np.moveaxis(across @ (down @ fine).reshape(len(down), width, -1), -1, 0)
 
         parts = np.split(activations, range(IMAGES_AT_ONCE, len(activations), IMAGES_AT_ONCE))
-        sums = np.concatenate([summed(part) for part in parts])
+        sums = np.concatenate(list(overlap(summed, parts)))
         return axes[0], axes[1], sums / summed(np.ones_like(activations[:1]))
 
 
