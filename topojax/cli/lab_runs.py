@@ -195,7 +195,7 @@ def _print_survey(survey: Survey, responses: Path) -> None:
         (x_mm, y_mm), angle_deg, mirrored = placed.pose
         if placed.matched:
             print(
-                f"The array lies at ({x_mm:.2f}, {y_mm:.2f}) ± {placed.uncertainty_mm:.2f} mm, "
+                f"The array lies at ({x_mm:.2f}, {y_mm:.2f}) ± {placed.uncertainty_mm:.3f} mm, "
                 f"turned {angle_deg:.1f}°{' and mirrored' * mirrored}. Its held-out r is "
                 f"{placed.score:.3f}: {placed.images_null.sd_above:.0f} SD above shuffled images, "
                 f"and {placed.wiring_null.sd_above:.0f} SD above shuffled channels."

@@ -42,6 +42,7 @@ from topojax_hardware.safety import Program, programs
 EXPERIMENT_FILES = (*PLAN_FILES, "summary.json")
 IMAGES_A_STEP = 504
 MAX_SEQUENCES = 200
+MAX_SEQUENCES_IN_ALL = 2000  # with their latents and controls, a plan.json of 400 MB
 
 
 def plan_experiment(
@@ -168,6 +169,7 @@ class _Planner:
             instance("A model", model, TDANN, "one or more from load_model()")
         whole("sites", options.sites)
         whole("sequences", options.sequences, high=min(images, MAX_SEQUENCES))
+        whole("sites × sequences", options.sites * options.sequences, high=MAX_SEQUENCES_IN_ALL)
         whole("steps", options.steps, 0, MAX_STEPS)
         seeded_key(options.seed)
         positive("span_sd", options.span_sd)
