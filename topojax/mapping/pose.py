@@ -121,7 +121,8 @@ class _Climb:
 
 def _cubic(steps: Array) -> Array:
     """The Catmull-Rom weight of a grid point that is this many steps from where a value is read."""
-    xp, d = namespace(steps), abs(steps)
+    xp = namespace(steps)
+    d = xp.abs(steps)
     near, far = (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2
     return xp.where(d < 1, near, xp.where(d < 2, far, 0))
 
