@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from topojax_hardware.devices import Electrical, OptoArray
 from topojax_hardware.doses import Flash, Output, Train
 from topojax_hardware.errors import InputError, LimitError
-from topojax_hardware.plan import Condition, Contact, Plan
+from topojax_hardware.plan import Condition, Contact, Method, Plan
 from topojax_hardware.rig import Rig
 
 WARN_CHARGE_NC = 4.0
@@ -158,6 +159,12 @@ class Program:
         refuse_above("max_light_ms", self.duration_ms, "The light's duration", "Shorten it.")
         for channel, flash in self.flashes.items():
             refuse_above("max_power_mw", flash.power_mw, f"The power on {channel}", "Lower it.")
+
+
+def try_dose(rig: Rig, method: Method, dose: Mapping[str, Any]) -> Program:
+    """One contact's dose on a wired channel, so that a search hears a refusal before its work."""
+    contact = Contact(site_mm=(0, 0), channel=min(rig.wiring), **dose)
+    return Program(Condition(method=method, contacts=(contact,)), rig)
 
 
 def programs(plan: Plan, rig: Rig) -> tuple[Program, ...]:

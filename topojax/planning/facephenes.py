@@ -1,7 +1,6 @@
 """The paper's grids of percepts: sites of high and low face selectivity, at rising currents."""
 
 import itertools
-import json
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from topojax.perturb.base import Mode
 from topojax.perturb.fields import Electrical
 from topojax.sheet.geometry import Sheet
 from topojax_hardware import InputError, __version__
+from topojax_hardware.files import save_json
 
 CURRENTS_UA = (0, 100, 300, 500, 1000)
 FIGURE_9_CURRENTS_UA = (0, 100, 500, 1000)
@@ -161,7 +161,7 @@ def study_percepts(
             "jax_version": jax.__version__,
         },
     }
-    (folder / "summary.json").write_text(json.dumps(summary, indent=1) + "\n")
+    save_json(folder / "summary.json", summary)
     return PerceptStudy(grid, sheet, face_d_prime, summary)
 
 

@@ -32,12 +32,12 @@ from topojax.search.result import describe
 from topojax.stats import trials_for_power
 from topojax.tasks.sequences import LEVELS, Sequences
 from topojax.tasks.two_afc import TwoAFC
-from topojax_hardware import Condition, Contact, InputError, Limits, Plan
+from topojax_hardware import InputError, Limits, Plan
 from topojax_hardware.arrays import ArrayMap
 from topojax_hardware.files import PathLike, new_entries, save_json
 from topojax_hardware.limits import positive
 from topojax_hardware.rig import Rig
-from topojax_hardware.safety import Program, programs
+from topojax_hardware.safety import programs, try_dose
 
 EXPERIMENT_FILES = (*PLAN_FILES, "summary.json")
 IMAGES_A_STEP = 504
@@ -96,13 +96,8 @@ def _deliverable(options: PlanOptions, rig: Rig) -> PlanOptions:
         raise InputError(
             f"{rig.path} is for light, and this plan is for current. Give another rig."
         )
-    contact = Contact(
-        site_mm=(0, 0),
-        channel=min(rig.wiring),
-        current_ua=options.current_ua,
-        frequency_hz=options.frequency_hz,
-    )
-    (train,) = Program(Condition(contacts=(contact,)), rig).trains.values()
+    dose = {"current_ua": options.current_ua, "frequency_hz": options.frequency_hz}
+    (train,) = try_dose(rig, "electrical", dose).trains.values()
     return replace(options, current_ua=train.current_ua)
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from msgspec.structs import replace
 
 from topojax.core.batches import take_rows
 from topojax.core.checks import whole
@@ -24,11 +23,11 @@ from topojax.search.result import Result
 from topojax.search.snapping import snap
 from topojax.search.sweeping import sweep
 from topojax.tasks.two_afc import TwoAFC
-from topojax_hardware import Condition, InputError, Limits, Plan, Prediction
+from topojax_hardware import InputError, Limits, Plan, Prediction
 from topojax_hardware.arrays import ArrayMap
 from topojax_hardware.files import save_json
 from topojax_hardware.rig import Rig
-from topojax_hardware.safety import Program, programs
+from topojax_hardware.safety import programs, try_dose
 
 STUDY_FILES = (*PLAN_FILES, "sweep.nc", "search.nc", "summary.json")
 SUMMARY_VERSION = 1
@@ -166,8 +165,7 @@ def _check_early(model: TDANN, images: TaskOptions, options: SearchOptions, site
             )
     if options.rig is not None:
         (contact,) = contacts_of(one[0])
-        contacts = (replace(contact, channel=min(options.rig.wiring)),)
-        Program(Condition(method=one.method, contacts=contacts), options.rig)
+        try_dose(options.rig, one.method, contact.dose)
     check_request(options.over, available, options.steps, images.noise == 0)
     if options.implant is not None:
         sites_mm = options.implant.usable_site_mm
