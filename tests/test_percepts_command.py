@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 import topojax as tj
 from topojax.data.weights import EMBEDDED
-from topojax.maps import sites_along_y, streamed_selectivity
+from topojax.maps.selectivity import sites_along_y, streamed_selectivity
 from topojax.percepts import localiser
 from topojax.percepts.localiser import Localiser
 from topojax.planning import facephenes
@@ -54,7 +54,7 @@ def test_running_sums_give_d_prime(preferred, others, batch):
     "layout", ["{0}/{1}.png", "fLoc/stimuli/{0}/x{1}.PNG", "{0}-{1}.png", "all/{0} ({1}).png"]
 )
 def test_every_layout_gives_the_same_map(tmp_path, monkeypatch, layout, zipped):
-    monkeypatch.setattr(localiser, "IMAGES_AT_ONCE", 4)
+    monkeypatch.setattr("topojax.models.tdann.READ_AT_ONCE", 4)
     path = tmp_path / "set"
     levels = write_images(path, laid_out("Adult child car word scrambled", layout))
     photos = Localiser.open(shutil.make_archive(path, "zip", path) if zipped else path)
@@ -100,7 +100,7 @@ def test_sites_run_to_the_lowest_place_at_their_x():
 
 @pytest.fixture
 def no_long_work(monkeypatch, model, generator):
-    monkeypatch.setattr("topojax.models.tdann.load_model", lambda source: model)
+    monkeypatch.setattr("topojax.models.files.load_model", lambda source: model)
     monkeypatch.setattr("topojax.generators.embedded.load_generator", lambda: generator)
     monkeypatch.setattr("topojax.models.tdann.map_images", lambda *_: pytest.fail("too late"))
 

@@ -32,6 +32,8 @@ class ToyGenerator:
 class ToyModel(tj.TDANN):
     """One layer, whose tuning changes smoothly over a 10 mm sheet."""
 
+    image_size = 32
+
     def __init__(self, seed=0, blend=0.0):
         """With `blend`, a relative: partly other weights, on a mirrored sheet."""
         rng = np.random.default_rng(seed)
@@ -52,9 +54,6 @@ class ToyModel(tj.TDANN):
 
     def activations(self, images, layers):
         return dict.fromkeys(layers, map_images(_see, (self, None), images, "showing images"))
-
-    def view(self, images, layers=("layer4.1",)):
-        return self.activations(images.read(32) / np.float32(255), layers)
 
     def respond(self, generator, latents, layers=("layer4.1",)):
         rows = (latents if hasattr(latents, "shape") else np.array(latents)).reshape(

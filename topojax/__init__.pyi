@@ -21,11 +21,14 @@ from .mapping.placement import Placement as Placement
 from .mapping.placement import place as place
 from .mapping.pose import Pose as Pose
 from .mapping.predictivity import predictivity as predictivity
-from .maps import patch_centre as patch_centre
-from .maps import selectivity as selectivity
+from .maps.selectivity import patch_centre as patch_centre
+from .maps.selectivity import selectivity as selectivity
+from .models.files import load_classifier as load_classifier
+from .models.files import load_model as load_model
+from .models.files import load_resnet as load_resnet
+from .models.files import save_model as save_model
 from .models.reference import Reference as Reference
 from .models.tdann import TDANN as TDANN
-from .models.tdann import load_model as load_model
 from .percepts import Decoder as Decoder
 from .percepts import load_decoder as load_decoder
 from .percepts import perceive as perceive

@@ -18,7 +18,7 @@ from topojax.data.responses import ReadOptions, read_responses
 from topojax.data.weights import fingerprint
 from topojax.generators.embedded import load_generator
 from topojax.mapping import placement
-from topojax.models.tdann import load_model
+from topojax.models.files import load_model
 from topojax.planning.choosing import compare_models
 from topojax.planning.experiment import PlanOptions as PlanOptions
 from topojax.planning.implant import PlacementFile

@@ -60,7 +60,7 @@ def percepts(
     }
     from topojax.core.progress import progress_bars
     from topojax.generators.embedded import load_generator
-    from topojax.models.tdann import load_model
+    from topojax.models.files import load_model
     from topojax.percepts.decoder import FILE_NAME
     from topojax.planning.facephenes import PerceptOptions, study_percepts
     from topojax.viz.percepts import describe_localiser, report_files, write_report

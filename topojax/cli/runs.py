@@ -14,7 +14,8 @@ from topojax.core.progress import progress_bars, stage
 from topojax.data.weights import fingerprint
 from topojax.generators.embedded import load_generator
 from topojax.mapping.pose import Pose as Pose
-from topojax.models.tdann import IT, load_model
+from topojax.models.files import load_model
+from topojax.models.resnet import IT
 from topojax.percepts import load_decoder
 from topojax.perturb import fields
 from topojax.perturb.base import Perturbation

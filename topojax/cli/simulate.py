@@ -55,7 +55,7 @@ def simulate(
     from topojax.core.checks import one_of, seeded_key, whole
     from topojax.core.progress import progress_bars
     from topojax.data.image_sets import open_images
-    from topojax.models.tdann import load_model
+    from topojax.models.files import load_model
     from topojax.planning.simulated_lab import lab_files, write_lab_files
     from topojax.subject.animal import MAX_REPEATS, Subject
     from topojax.subject.files import irregular_array
@@ -101,7 +101,7 @@ def rehearse(
     """Run a bundle on a simulated stimulator and subject. No real device is reached."""
     from topojax.core.checks import seeded_key
     from topojax.core.progress import progress_bars
-    from topojax.models.tdann import load_model
+    from topojax.models.files import load_model
     from topojax.subject import rehearsal
     from topojax.subject.files import load_subject
 

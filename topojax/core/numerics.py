@@ -15,14 +15,6 @@ EXACT = jax.lax.Precision.HIGHEST
 """Accelerators round the inputs of a float32 product to 8 or 11 bits unless told not to."""
 
 
-def convolve(x: jax.Array, kernel: jax.Array, padding: tuple[int, int] = (1, 1)) -> jax.Array:
-    """A convolution of `(n, height, width, channel)` images at stride 1."""
-    layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(
-        x, kernel.astype(x.dtype), (1, 1), [padding] * 2, dimension_numbers=layout, precision=EXACT
-    )
-
-
 def length_mm(dx_mm: Array, dy_mm: Array) -> jax.Array:
     """Euclidean length, with gradient 0 at 0."""
     return _root(dx_mm * dx_mm + 1e-20 + dy_mm * dy_mm)

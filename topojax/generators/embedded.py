@@ -11,7 +11,8 @@ from flax import nnx
 from jaxtyping import Float
 
 from topojax.core.checks import Array, check_key, namespace, one_of, whole
-from topojax.core.numerics import EXACT, convolve
+from topojax.core.convolution import convolve
+from topojax.core.numerics import EXACT
 from topojax.data.weights import WeightFile, build
 from topojax_hardware import InputError
 from topojax_hardware.files import PathLike

@@ -11,7 +11,8 @@ from topojax.core.progress import stage
 from topojax.core.pytree import pytree, static
 from topojax.data.weights import once_per_networks
 from topojax.generators.protocol import Generator
-from topojax.models.tdann import IT, TDANN
+from topojax.models.resnet import IT
+from topojax.models.tdann import TDANN
 from topojax.perturb.base import BASE_RATE_HZ
 from topojax.sheet.geometry import Sheet
 from topojax_hardware import InputError

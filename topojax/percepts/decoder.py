@@ -16,7 +16,8 @@ from topojax.core.pytree import is_traced, pytree, static
 from topojax.data.weights import WeightFile, fingerprint
 from topojax.generators.protocol import Generator, checked_latents, render
 from topojax.models.reference import default_activation_per_hz
-from topojax.models.tdann import IT, TDANN
+from topojax.models.resnet import IT
+from topojax.models.tdann import TDANN
 from topojax.percepts.streamed_ridge import StreamedRidge, streamed_ridge
 from topojax.perturb.base import Perturbation, check_perturbation
 from topojax.stats import Ridge, ridge

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Self
@@ -11,17 +11,17 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from topojax.core.progress import quiet, stage, track
+from topojax.core.progress import stage
 from topojax.data.image_sets import ImageSet, open_images
 from topojax.generators.embedded import FACE_CLASSES, ClassGAN
-from topojax.maps import selectivity, streamed_selectivity
-from topojax.models.tdann import IMAGE_SIZE, IT, TDANN
+from topojax.maps.selectivity import selectivity, streamed_selectivity
+from topojax.models.resnet import IT
+from topojax.models.tdann import TDANN
 from topojax_hardware import InputError
 from topojax_hardware.files import PathLike
 
 FACE_CATEGORIES = ("adult", "child", "face", "faces")
 SCRAMBLED = "scrambled"
-IMAGES_AT_ONCE = 126
 GENERATED_FACES = 21
 GENERATED_OTHERS = 168
 
@@ -65,18 +65,12 @@ class Localiser:
     def d_prime(self, model: TDANN) -> Float[np.ndarray, "unit"]:
         """Each IT unit's d′ for the faces against the others, in memory that does not grow."""
 
-        def activations(images: ImageSet, doing: str) -> Iterator[np.ndarray]:
-            starts = range(0, len(images), IMAGES_AT_ONCE)
-            for start in track(starts, doing, len(starts)):
-                batch = images.take(range(len(images))[start : start + IMAGES_AT_ONCE])
-                with quiet():
-                    seen = np.asarray(model(batch.read(IMAGE_SIZE) / np.float32(255)))
-                yield seen
-
         with stage("Localiser"):
-            return streamed_selectivity(
-                activations(self.faces, "faces"), activations(self.others, "other images")
+            faces, others = (
+                (np.asarray(seen[IT]) for seen in model.stream(images))
+                for images in (self.faces, self.others)
             )
+            return streamed_selectivity(faces, others)
 
 
 def object_classes(generator: ClassGAN) -> list[str]:

@@ -15,7 +15,7 @@ from topojax.core.progress import stage
 from topojax.data.weights import fingerprint
 from topojax.generators.embedded import FACE_CLASSES, ClassGAN
 from topojax.generators.protocol import render
-from topojax.maps import patch_centre, sites_along_y
+from topojax.maps.selectivity import patch_centre, sites_along_y
 from topojax.models.tdann import TDANN
 from topojax.percepts import localiser
 from topojax.percepts.decoder import MAX_IMAGES, Decoder, load_decoder, perceive

@@ -9,9 +9,10 @@ import numpy as np
 from topojax.core.checks import floats, seeded_key, whole
 from topojax.core.progress import stage
 from topojax.generators.embedded import FACE_CLASSES, ClassGAN
-from topojax.maps import patch_centre, selectivity
+from topojax.maps.selectivity import patch_centre, selectivity
 from topojax.models.reference import Reference
-from topojax.models.tdann import IT, TDANN
+from topojax.models.resnet import IT
+from topojax.models.tdann import TDANN
 from topojax.perturb.projection import Backend
 from topojax.tasks.sequences import Sequences, rank_sequences
 from topojax.tasks.two_afc import TwoAFC

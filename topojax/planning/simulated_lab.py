@@ -6,10 +6,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from topojax.core.progress import quiet, track
 from topojax.data.image_sets import ImageSet
 from topojax.data.responses import FORMATS, write_responses
-from topojax.models.tdann import READ_AT_ONCE
 from topojax.subject.animal import Subject
 from topojax.subject.files import save_subject
 from topojax_hardware.arrays import save_array
@@ -39,12 +37,8 @@ def write_lab_files(
     write_simulated_rig(folder / RIG_NAME, map_name)
     save_subject(folder / "subject.json", subject)
     ids = [str(Path(name).with_suffix("").as_posix()) for name in images.names]
-    layer, clean = subject.traits.layer, []
-    starts = range(0, len(images), READ_AT_ONCE)
-    for start in track(starts, "passive viewing", len(starts)):
-        with quiet():
-            seen = subject.model.view(images.take(range(len(ids))[start:][:READ_AT_ONCE]), [layer])
-        clean.append(subject.clean_responses(seen[layer]))
+    layer = subject.traits.layer
+    clean = [subject.clean_responses(seen[layer]) for seen in subject.model.stream(images, [layer])]
     recording = subject.record(key, np.concatenate(clean), repeats, ids)
     for format in formats:
         write_responses(folder / responses_name(format), recording, format)

@@ -15,7 +15,7 @@ from topojax.mapping.electrodes import (
     spaced_set,
 )
 from topojax.mapping.placement import Placement, check_placeable
-from topojax.models.tdann import IT
+from topojax.models.resnet import IT
 from topojax.sheet.geometry import Sheet
 from topojax_hardware.arrays import ArrayMap
 from topojax_hardware.limits import positive

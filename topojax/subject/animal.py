@@ -14,7 +14,8 @@ from topojax.core.checks import Numbers, floats, numpy_rng, one_of, whole
 from topojax.core.pytree import evolve
 from topojax.data.recording import Recording
 from topojax.mapping.pose import Pose
-from topojax.models.tdann import IT, TDANN
+from topojax.models.resnet import IT
+from topojax.models.tdann import TDANN
 from topojax.perturb.base import MODES, Mode
 from topojax.perturb.fields import Electrical, linear_spread_mm
 from topojax.tasks.two_afc import TwoAFC

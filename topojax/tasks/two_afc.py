@@ -17,7 +17,8 @@ from topojax.data.images import find_sequences, read_images
 from topojax.generators.embedded import load_generator
 from topojax.generators.protocol import Generator, checked_latents
 from topojax.models.reference import default_activation_per_hz
-from topojax.models.tdann import IMAGE_SIZE, IT, TDANN, check_order
+from topojax.models.resnet import IT
+from topojax.models.tdann import TDANN, check_order
 from topojax.perturb.base import BASE_RATE_HZ, Perturbation, check_perturbation
 from topojax.perturb.projection import BACKENDS, Backend, Columns
 from topojax.sheet.geometry import Sheet
@@ -189,7 +190,8 @@ class TwoAFC:
             raise InputError(f"The sequences have {sorted(counts)} images. Give {shape[1]} each.")
         paths = [path for sequence in files for path in sequence]
         groups = (paths[i : i + FILES_AT_ONCE] for i in range(0, len(paths), FILES_AT_ONCE))
-        pixels = (read_images(group, IMAGE_SIZE) / np.float32(255) for group in groups)
+        size = self.model.image_size
+        pixels = (read_images(group, size) / np.float32(255) for group in groups)
         seen = [self.model.activations(images, layers) for images in pixels]
         task = evolve(self, generator=None, sequences=None, image_files=tuple(map(tuple, files)))
         joined = jax.tree.map(lambda *parts: np.concatenate(parts).reshape(*shape, -1), *seen)

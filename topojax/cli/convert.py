@@ -1,0 +1,5 @@
+"""`topojax convert`."""
+
+import typer
+
+app = typer.Typer()

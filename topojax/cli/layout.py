@@ -1,0 +1,5 @@
+"""`topojax layout`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`topojax maps`."""
+
+import typer
+
+app = typer.Typer()

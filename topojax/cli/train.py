@@ -1,0 +1,5 @@
+"""`topojax train`."""
+
+import typer
+
+app = typer.Typer()

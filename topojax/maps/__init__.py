@@ -1,0 +1,1 @@
+"""Maps on the sheet: selectivity, orientation, smoothness and patches."""

@@ -1,0 +1,1 @@
+"""Perceptography: evolve images that an observer takes for stimulation."""

@@ -1,0 +1,1 @@
+"""Lay out and train TDANNs, and train the generator."""
