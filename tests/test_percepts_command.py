@@ -101,7 +101,7 @@ def test_sites_run_to_the_lowest_place_at_their_x():
 @pytest.fixture
 def no_long_work(monkeypatch, model, generator):
     monkeypatch.setattr("topojax.models.files.load_model", lambda source: model)
-    monkeypatch.setattr("topojax.generators.embedded.load_generator", lambda: generator)
+    monkeypatch.setattr("topojax.generators.loading.load_generator", lambda: generator)
     monkeypatch.setattr("topojax.models.tdann.map_images", lambda *_: pytest.fail("too late"))
 
 

@@ -10,7 +10,7 @@ from .data.responses import read_responses as read_responses
 from .data.responses import write_responses as write_responses
 from .data.trial_logs import read_trials as read_trials
 from .data.trials import Trials as Trials
-from .generators.embedded import load_generator as load_generator
+from .generators.loading import load_generator as load_generator
 from .generators.protocol import Generator as Generator
 from .generators.protocol import Prior as Prior
 from .generators.protocol import render as render

@@ -16,7 +16,7 @@ from topojax.data.image_sets import ImageSet, open_images
 from topojax.data.recording import Recording, ranges
 from topojax.data.responses import ReadOptions, read_responses
 from topojax.data.weights import fingerprint
-from topojax.generators.embedded import load_generator
+from topojax.generators.loading import load_generator
 from topojax.mapping import placement
 from topojax.models.files import load_model
 from topojax.planning.choosing import compare_models

@@ -59,7 +59,7 @@ def percepts(
         "mode": mode or "additive",
     }
     from topojax.core.progress import progress_bars
-    from topojax.generators.embedded import load_generator
+    from topojax.generators.loading import load_generator
     from topojax.models.files import load_model
     from topojax.percepts.decoder import FILE_NAME
     from topojax.planning.facephenes import PerceptOptions, study_percepts

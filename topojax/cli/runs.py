@@ -12,7 +12,7 @@ from topojax.cli.options import METHODS
 from topojax.core.checks import whole
 from topojax.core.progress import progress_bars, stage
 from topojax.data.weights import fingerprint
-from topojax.generators.embedded import load_generator
+from topojax.generators.loading import load_generator
 from topojax.mapping.pose import Pose as Pose
 from topojax.models.files import load_model
 from topojax.models.resnet import IT

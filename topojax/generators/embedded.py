@@ -14,6 +14,7 @@ from topojax.core.checks import Array, check_key, namespace, one_of, whole
 from topojax.core.convolution import convolve
 from topojax.core.numerics import EXACT
 from topojax.data.weights import WeightFile, build
+from topojax.generators.protocol import checked_mix
 from topojax_hardware import InputError
 from topojax_hardware.files import PathLike
 
@@ -74,6 +75,8 @@ class ClassGAN(nnx.Module):
     """A `Generator` of 128 px images, whose prior is one Gaussian a class."""
 
     latent_size = LATENT_SIZE
+    noise_size = NOISE_SIZE
+    usual_truncation = 1.0
 
     def __init__(self, classes: Sequence[str], rngs: nnx.Rngs) -> None:
         self.classes = tuple(classes)
@@ -104,6 +107,13 @@ class ClassGAN(nnx.Module):
         blocks = [_sample_block(key, start, *prior) for start in starts]
         return namespace(blocks).concatenate(blocks)[:count]
 
+    def latents(self, class_weights: Array, noise: Array, truncation: Array) -> jax.Array:
+        """The mix of the classes' means and axes, at `noise` times `truncation`."""
+        weights, noise, truncation = checked_mix(self, class_weights, noise, truncation)
+        along_axes = weights[:, :, None] * (noise * truncation[:, None])[:, None]
+        offsets = jnp.tensordot(along_axes, self.class_axes[...], 2, precision=EXACT)
+        return jnp.matmul(weights, self.class_mean[...], precision=EXACT) + offsets
+
     def __call__(self, latents: Float[Array, "n latent"]) -> Float[jax.Array, "n 128 128 3"]:
         latents = jnp.asarray(latents)
         x = self.base(latents).reshape(len(latents), 4, 4, WIDTHS[0])
@@ -120,7 +130,7 @@ def _sample_block(key: jax.Array, start: int, mean: Array, axes: Array, odds: Ar
     return mean[labels] + (noise[..., None] * axes[labels]).sum(1)
 
 
-def load_generator(source: PathLike = "embedded") -> ClassGAN:
+def load_class_gan(source: PathLike = "embedded") -> ClassGAN:
     """The embedded generator, or one from a folder that holds `generator.safetensors`."""
     file = WeightFile(source, "generator.safetensors")
     if "classes" not in file.metadata:

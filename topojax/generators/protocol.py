@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Float
 
 from topojax.core.batches import map_images
-from topojax.core.checks import Array, Numbers, floats
+from topojax.core.checks import Array, Numbers, first, floats
 from topojax.core.numerics import EXACT, norm
 from topojax.core.progress import quiet
-from topojax.core.pytree import pytree
+from topojax.core.pytree import is_traced, pytree
 from topojax_hardware import InputError
 
 DRAWN_AT_ONCE = 252
@@ -32,6 +32,47 @@ class Generator(Protocol):
 
     def __call__(self, latents: Float[Array, "n latent"]) -> Float[jax.Array, "n height width 3"]:
         """RGB images in [0, 1]."""
+
+
+@runtime_checkable
+class ClassConditional(Generator, Protocol):
+    """A `Generator` whose latents come from a mix of classes, noise and a truncation."""
+
+    @property
+    def classes(self) -> tuple[str, ...]: ...
+
+    @property
+    def noise_size(self) -> int: ...
+
+    @property
+    def usual_truncation(self) -> float:
+        """The truncation of `sample`. Less gives more typical images, and 0 a class's centre."""
+
+    def latents(
+        self,
+        class_weights: Float[Array, "n class"],
+        noise: Float[Array, "n noise"],
+        truncation: Float[Array, "n"],
+    ) -> Float[jax.Array, "n latent"]:
+        """Pure, and differentiable in all three. Each row of `class_weights` sums to 1.
+
+        `noise` is a standard normal draw, which the generator itself truncates and scales.
+        """
+
+
+def checked_mix(
+    generator: ClassConditional, class_weights: Numbers, noise: Numbers, truncation: Numbers
+) -> tuple[Any, Any, Any]:
+    """The arguments of `ClassConditional.latents` as arrays."""
+    weights = floats("class_weights", class_weights, f"n, {len(generator.classes)}")
+    if not is_traced(weights) and (wrong := np.abs(weights.sum(1) - 1) > 0.01).any():
+        found = first("The sum of class_weights", weights.sum(1), wrong)
+        raise InputError(f"{found}. Give rows that sum to 1.")
+    return (
+        weights,
+        floats("noise", noise, f"{len(weights)}, {generator.noise_size}"),
+        floats("truncation", truncation, f"{len(weights)}", low=0),
+    )
 
 
 def checked_latents(generator: Generator, latents: Numbers, axes: str = "...") -> Any:

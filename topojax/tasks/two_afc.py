@@ -14,7 +14,7 @@ from topojax.core.checks import Array, Numbers, floats, instance, one_of, owned
 from topojax.core.numerics import clear_residue
 from topojax.core.pytree import assign, evolve, is_traced, pytree, static
 from topojax.data.images import find_sequences, read_images
-from topojax.generators.embedded import load_generator
+from topojax.generators.loading import load_generator
 from topojax.generators.protocol import Generator, checked_latents
 from topojax.models.reference import default_activation_per_hz
 from topojax.models.resnet import IT
