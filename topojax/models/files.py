@@ -8,7 +8,8 @@ import numpy as np
 from flax import nnx
 from safetensors.numpy import save_file
 
-from topojax.data.weights import WeightFile, build
+from topojax.data.weights import WeightFile, build, is_hub_name
+from topojax.models.checkpoint import Architecture, Checkpoint
 from topojax.models.resnet import IT, LAYERS, STRIDE, Classifier, ResNet18
 from topojax.models.tdann import TDANN
 from topojax_hardware import InputError
@@ -18,13 +19,26 @@ WEIGHTS = "tdann.safetensors"
 POSITIONS = "positions.safetensors"
 FORMAT_VERSION = "1"
 
+RESNET18 = Architecture(
+    title="ResNet-18",
+    timm_name="resnet18",
+    anchors=("layer1.0.conv1.weight", "4.0.conv1.weight"),
+    # nn.Sequential(*resnet.children()) is a common way to drop the last layer.
+    renames={"0.": "conv1.", "1.": "bn1."} | {f"{n + 3}.": f"layer{n}." for n in (1, 2, 3, 4)},
+    body=r"conv\d|bn\d|maxpool|relu|act1|layer\d",
+    known=r"(conv1|layer[1-4]\.[01]\.conv[12]|layer[2-4]\.0\.downsample\.0)\.weight"
+    r"|(bn1|layer[1-4]\.[01]\.bn[12]|layer[2-4]\.0\.downsample\.1)\.\w+",
+)
+
 
 def load_model(source: PathLike = "embedded") -> TDANN:
     """The embedded TDANN, or one from a folder with `tdann.safetensors` and its positions."""
-    weights, positions = WeightFile(source, WEIGHTS), WeightFile(source, POSITIONS)
-    if (version := weights.metadata.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
+    _check_is_model(source)
+    positions = WeightFile(source, POSITIONS)
+    weights = Checkpoint(source, WEIGHTS, RESNET18)
+    if (version := weights.file.metadata.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise InputError(
-            f"{weights.path} is a model of format version {version}, and this topojax reads "
+            f"{weights.file.path} is a model of format version {version}, and this topojax reads "
             f"version {FORMAT_VERSION}. Upgrade topojax."
         )
     image_size = STRIDE * positions.tensor(IT, "channel, row, column, 2").shape[1]
@@ -38,15 +52,24 @@ def load_model(source: PathLike = "embedded") -> TDANN:
 
 
 def load_resnet(source: PathLike = "embedded") -> ResNet18:
-    """The trunk of a ResNet-18, without positions."""
-    weights = WeightFile(source, WEIGHTS)
+    """The trunk of a ResNet-18, without positions.
+
+    `source` is "embedded", a model's folder, a safetensors or PyTorch file, or a hub name such as
+    "timm/resnet18.tv_in1k". `FILE::NAME` picks one of several networks in a file.
+    """
+    weights = Checkpoint(source, WEIGHTS, RESNET18)
     return build(lambda: ResNet18(nnx.Rngs(0)), lambda *place: _tensor(weights, *place))
 
 
 def load_classifier(source: PathLike = "embedded") -> Classifier:
     """A ResNet-18 with its last layer, from the sources that `load_resnet` takes."""
-    weights = WeightFile(source, WEIGHTS)
-    classes = len(weights.tensor("fc.bias", "class"))
+    weights = Checkpoint(source, WEIGHTS, RESNET18)
+    if "fc.weight" not in weights:
+        raise InputError(
+            f"{source} has no last layer `fc`, so it cannot classify. Give a supervised "
+            "ResNet-18, such as timm/resnet18.tv_in1k."
+        )
+    classes = len(weights.tensor("fc.weight", "class, feature"))
     return build(lambda: Classifier(classes, nnx.Rngs(0)), lambda *place: _tensor(weights, *place))
 
 
@@ -67,6 +90,23 @@ def save_model(model: TDANN, folder: PathLike, fc: nnx.Linear | None = None) -> 
         _save(weights, scratch / WEIGHTS)
 
 
+def _check_is_model(source: PathLike) -> None:
+    path = Path(source).expanduser()
+    remedy = (
+        "Give a ResNet-18 positions with `topojax layout`, or join a released TDANN to its own "
+        "with `topojax convert`, and load the folder that they write."
+    )
+    if path.is_file() and path.with_name(POSITIONS).is_file():
+        raise InputError(f"{source} is one file of a model. Give its folder, {path.parent}.")
+    if path.is_file():
+        raise InputError(f"{source} is a file, and a model is a folder with positions. {remedy}")
+    if is_hub_name(source):
+        raise InputError(
+            f"There is no folder {source}. Check the path. If it is a hub name, those weights "
+            f"have no positions. {remedy}"
+        )
+
+
 def _save(tensors: Mapping[str, np.ndarray], path: Path) -> None:
     contiguous = {key: np.ascontiguousarray(values) for key, values in tensors.items()}
     save_file(contiguous, path, {"version": FORMAT_VERSION})
@@ -76,7 +116,7 @@ _TORCH_AXES = {1: (0,), 2: (1, 0), 4: (3, 2, 0, 1)}
 """By rank, our axes in the order in which PyTorch stores them."""
 
 
-def _tensor(weights: WeightFile, path: tuple[Any, ...], shape: tuple[int, ...]) -> np.ndarray:
+def _tensor(weights: Checkpoint, path: tuple[Any, ...], shape: tuple[int, ...]) -> np.ndarray:
     axes = _TORCH_AXES[len(shape)]
     stored = weights.tensor(_torchvision_key(path), tuple(shape[axis] for axis in axes))
     return stored.transpose(np.argsort(axes))
