@@ -2,13 +2,16 @@
 
 import itertools
 from collections.abc import Sequence
+from pathlib import Path
 
 import einops
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.typing import DTypeLike
 from jaxtyping import Float
+from safetensors.numpy import save
 
 from topojax.core.checks import Array, check_key, namespace, one_of, whole
 from topojax.core.convolution import convolve
@@ -16,8 +19,9 @@ from topojax.core.numerics import EXACT
 from topojax.data.weights import WeightFile, build
 from topojax.generators.protocol import checked_mix
 from topojax_hardware import InputError
-from topojax_hardware.files import PathLike
+from topojax_hardware.files import PathLike, new_file
 
+FILE_NAME = "generator.safetensors"
 LATENT_SIZE = 512
 NOISE_SIZE = 32
 WIDTHS = (128, 256, 192, 96, 48, 32)  # channels at 4, 8, 16, 32, 64 and 128 px
@@ -28,6 +32,11 @@ FACE_CLASSES = ("Faces", "Faces_easy")
 # Doubling an image's pixels and then applying 3 taps equals 2 taps on the image itself, with one
 # pair for odd and one for even output pixels: (output phase, merged tap, original tap).
 MERGED_TAPS = np.array([[[1, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 1]]], np.float32)
+
+
+def scaled_normal(gain: float = 1.0) -> nnx.Initializer:
+    """Random weights that multiply the size of their input by `gain`."""
+    return nnx.initializers.variance_scaling(gain**2, "fan_in", "normal")
 
 
 def _upsample_and_convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -44,21 +53,25 @@ class _StyledConv(nnx.Module):
     """A 3 × 3 convolution, group norm, a scale and shift from the latent, and SiLU."""
 
     def __init__(self, inputs: int, outputs: int, upsample: bool, rngs: nnx.Rngs) -> None:
-        self.kernel = nnx.Param(nnx.initializers.lecun_normal()(rngs(), (3, 3, inputs, outputs)))
-        self.style = nnx.Linear(LATENT_SIZE, 2 * outputs, precision=EXACT, rngs=rngs)
+        self.kernel = nnx.Param(scaled_normal()(rngs(), (3, 3, inputs, outputs)))
+        self.style = nnx.Linear(
+            LATENT_SIZE, 2 * outputs, kernel_init=scaled_normal(0.1), precision=EXACT, rngs=rngs
+        )
         self.upsample = upsample
 
     def __call__(self, x: jax.Array, latents: jax.Array) -> jax.Array:
-        x = (_upsample_and_convolve if self.upsample else convolve)(x, self.kernel[...])
+        scale, shift = jnp.split(self.style(latents), 2, -1)
+        y = (_upsample_and_convolve if self.upsample else convolve)(x, self.kernel[...])
+        y = y.astype(scale.dtype)  # a variance needs more bits than bfloat16 has
 
         def group_mean(values: jax.Array) -> jax.Array:
             groups = values.mean((1, 2)).reshape(len(values), NORM_GROUPS, -1)
             return groups.mean(-1).repeat(groups.shape[-1], -1)
 
-        mean = group_mean(x)
-        scale, shift = jnp.split(self.style(latents), 2, -1)
-        gain = (1 + scale) * jax.lax.rsqrt(jnp.maximum(group_mean(x * x) - mean**2, 0) + 1e-5)
-        return jax.nn.silu(x * gain[:, None, None] + (shift - mean * gain)[:, None, None])
+        mean = group_mean(y)
+        gain = (1 + scale) * jax.lax.rsqrt(jnp.maximum(group_mean(y * y) - mean**2, 0) + 1e-5)
+        y = y * gain[:, None, None] + (shift - mean * gain)[:, None, None]
+        return jax.nn.silu(y).astype(x.dtype)
 
 
 class _Block(nnx.Module):
@@ -82,12 +95,14 @@ class ClassGAN(nnx.Module):
         self.classes = tuple(classes)
         self.class_mean = nnx.Variable(jnp.zeros((len(classes), LATENT_SIZE)))
         self.class_axes = nnx.Variable(jnp.zeros((len(classes), NOISE_SIZE, LATENT_SIZE)))
-        self.base = nnx.Linear(LATENT_SIZE, 16 * WIDTHS[0], precision=EXACT, rngs=rngs)
+        self.base = nnx.Linear(
+            LATENT_SIZE, 16 * WIDTHS[0], kernel_init=scaled_normal(), precision=EXACT, rngs=rngs
+        )
         self.block = nnx.List(
             _Block(inputs, outputs, outputs != WIDTHS[-1], rngs)
             for inputs, outputs in itertools.pairwise(WIDTHS)
         )
-        self.rgb = nnx.Conv(WIDTHS[-1], 3, (3, 3), precision=EXACT, rngs=rngs)
+        self.rgb = nnx.Conv(WIDTHS[-1], 3, (3, 3), kernel_init=scaled_normal(0.5), rngs=rngs)
 
     def sample(
         self, key: jax.Array, count: int, classes: Sequence[str] | None = None
@@ -114,12 +129,16 @@ class ClassGAN(nnx.Module):
         offsets = jnp.tensordot(along_axes, self.class_axes[...], 2, precision=EXACT)
         return jnp.matmul(weights, self.class_mean[...], precision=EXACT) + offsets
 
-    def __call__(self, latents: Float[Array, "n latent"]) -> Float[jax.Array, "n 128 128 3"]:
+    def __call__(
+        self, latents: Float[Array, "n latent"], dtype: DTypeLike | None = None
+    ) -> Float[jax.Array, "n 128 128 3"]:
+        """`dtype` is for training: the type of the activations, but not of the images."""
         latents = jnp.asarray(latents)
         x = self.base(latents).reshape(len(latents), 4, 4, WIDTHS[0])
+        x = x if dtype is None else x.astype(dtype)
         for block in self.block:
             x = block(x, latents)
-        return 0.5 + 0.5 * jnp.tanh(self.rgb(x))
+        return 0.5 + 0.5 * jnp.tanh(convolve(x, self.rgb.kernel[...]) + self.rgb.bias)
 
 
 @jax.jit
@@ -140,3 +159,23 @@ def load_class_gan(source: PathLike = "embedded") -> ClassGAN:
         return file.tensor(".".join(map(str, path)).replace("block.", "block"), shape)
 
     return build(lambda: ClassGAN(file.metadata["classes"].split(","), nnx.Rngs(0)), read)
+
+
+def save_generator(generator: ClassGAN, folder: PathLike, dtype: DTypeLike = np.float32) -> None:
+    """Write the file that `tj.load_generator` reads. The embedded one is float16."""
+    check_class_names(generator.classes)
+    tensors = {
+        ".".join(map(str, path)).replace("block.", "block"): np.ascontiguousarray(value[...], dtype)
+        for path, value in nnx.to_flat_state(nnx.state(generator))
+    }
+    with new_file(Path(folder, FILE_NAME)) as scratch:
+        scratch.write_bytes(save(tensors, {"classes": ",".join(generator.classes)}))
+
+
+def check_class_names(classes: Sequence[str]) -> None:
+    for name in classes:
+        if "," in name:
+            raise InputError(
+                f"The class {name!r} has a comma, which separates the classes in {FILE_NAME}. "
+                "Rename it."
+            )
