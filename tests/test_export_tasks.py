@@ -99,7 +99,8 @@ class PsychoPy:
         try:
             runpy.run_path(self.bundle / "c01.py")
         finally:
-            del sys.modules["topojax_task"], sys.modules["trial_queue"]
+            for module in self.bundle.glob("t*.py"):
+                del sys.modules[module.stem]
 
     def stimulus(self, window, image=None, pos=(0, 0), size=None, **_):
         what = "dot"
@@ -203,7 +204,7 @@ def test_mworks_lists_hold_the_schedule(tmp_path, kind):
     text = (bundle / "c02.mwel").read_text()
     trials = [trial for trial in read_schedule(bundle) if trial.condition == "site2"]
     lists = dict(re.findall(r"var schedule_(\w+) = (\[.*\])", text))
-    task = (bundle / "topojax_task.mwel").read_text()
+    task = "".join(path.read_text() for path in bundle.glob("topojax_*.mwel"))
     assert set(lists) == set(re.findall(r"schedule_(\w+)\[", task))
     for name, values in lists.items():
         assert json.loads(values.replace("'", '"')) == [getattr(trial, name) for trial in trials]

@@ -46,9 +46,11 @@ def check(source: Source, rig: RigPath = None) -> None:
             f"{condition.method}, {len(condition.sequences)} image sequences"
         )
         for contact in condition.contacts:
-            x_mm, y_mm = contact.site_mm
+            place = f"channel {contact.channel}, with no model site"
+            if contact.site_mm is not None:
+                place = "model site ({:.2f}, {:.2f}) mm".format(*contact.site_mm)
             dose = ", ".join(f"{name} {value:g}" for name, value in contact.dose.items())
-            print(f"  model site ({x_mm:.2f}, {y_mm:.2f}) mm: {dose}")
+            print(f"  {place}: {dose}")
         if made:
             print(describe(made[index]))
     limits = f"the limits of {found.path}" if found else "the default limits"

@@ -88,6 +88,10 @@ class RigLimits(Limits, frozen=True, kw_only=True, forbid_unknown_fields=True):
         if self.max_duty_cycle > 1:
             raise InputError(f"max_duty_cycle is {self.max_duty_cycle:g}. Give a share up to 1.")
 
+    @property
+    def for_plans(self) -> Limits:
+        return Limits(**{name: getattr(self, name) for name in Limits.__struct_fields__})
+
     def refuse_above(self, name: str, value: float, what: str, remedy: str) -> None:
         """Refuse `value` if it is over the limit called `name`, where that has one."""
         limit = getattr(self, name)

@@ -26,7 +26,8 @@ DOSES = {
 class Contact(Record, frozen=True, kw_only=True, omit_defaults=True):
     """One electrode, light or injection. `site_mm` is on the model's sheet, not in a brain."""
 
-    site_mm: tuple[float, float]
+    site_mm: tuple[float, float] | None
+    """None where nothing shows which site stands for the channel, as without recordings."""
     channel: int | None = None
     """As the lab's array map numbers it. A plan that was made without an array has none."""
     current_ua: float | None = None
@@ -37,7 +38,10 @@ class Contact(Record, frozen=True, kw_only=True, omit_defaults=True):
     """Other settings of a custom field. They describe the simulation, and mean nothing to a rig."""
 
     def __post_init__(self) -> None:
-        if len(self.site_mm) != 2 or not all(map(math.isfinite, self.site_mm)):
+        if self.site_mm is None:
+            if self.channel is None:
+                raise InputError("A contact has neither site_mm nor channel. Give one, or both.")
+        elif len(self.site_mm) != 2 or not all(map(math.isfinite, self.site_mm)):
             raise InputError(f"site_mm is {self.site_mm}. Give a finite (x, y).")
         if tuple(self.dose) not in DOSES.values():
             raise InputError(
@@ -53,11 +57,11 @@ class Contact(Record, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class MappedElectrode(Record, frozen=True, kw_only=True):
-    """A channel, its place on the array, and the model site that stands for it."""
+    """A channel, its place on the array, and the model site that stands for it, if known."""
 
     channel: int
     array_mm: tuple[float, float]
-    site_mm: tuple[float, float]
+    site_mm: tuple[float, float] | None
 
 
 class ImageSequence(Record, frozen=True, kw_only=True):
@@ -113,7 +117,7 @@ class Condition(Record, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not self.contacts:
             raise InputError("A condition has no contact. Give at least one.")
-        sites_mm = [tuple(contact.site_mm) for contact in self.contacts]
+        sites_mm = [site for site in map(_site_mm, self.contacts) if site]
         if len(set(sites_mm)) < len(sites_mm):
             raise InputError(
                 f"Two contacts are at {max(sites_mm, key=sites_mm.count)} mm, where their doses "
@@ -144,11 +148,11 @@ class Plan(Record, frozen=True, kw_only=True):
         if not self.conditions:
             raise InputError("The plan has no condition. Give at least one.")
         sites_mm: dict[int | None, tuple[float, ...]]
-        sites_mm = {each.channel: tuple(each.site_mm) for each in self.electrodes}
+        sites_mm = {each.channel: _site_mm(each) for each in self.electrodes}
         if len(sites_mm) < len(self.electrodes):
             raise InputError("The plan lists a channel twice among its electrodes. Plan again.")
         for contact in (contact for each in self.conditions for contact in each.contacts):
-            if sites_mm and sites_mm.get(contact.channel) != tuple(contact.site_mm):
+            if sites_mm and sites_mm.get(contact.channel) != _site_mm(contact):
                 raise InputError(
                     f"Channel {contact.channel} is not the electrode at {contact.site_mm} mm in "
                     "the plan's own map, so the predictions are for another one. Plan again."
@@ -174,3 +178,8 @@ class Plan(Record, frozen=True, kw_only=True):
         plan = load_versioned(path, cls, "plan")
         plan.check(limits or Limits())
         return plan
+
+
+def _site_mm(placed: Contact | MappedElectrode) -> tuple[float, ...]:
+    """Empty where it is not known."""
+    return () if placed.site_mm is None else tuple(placed.site_mm)

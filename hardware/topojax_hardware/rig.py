@@ -92,10 +92,9 @@ class Rig:
     def search_limits(self) -> Limits:
         """The lab's limits, lowered to what this device and waveform allow."""
         limits, device = self.limits, self.stimulator
-        plain = Limits(**{name: getattr(limits, name) for name in Limits.__struct_fields__})
         if not (isinstance(device, Electrical) and self.waveform):
             reach_mw = min(self.calibration[channel].powers_mw[-1] for channel in self.wiring)
-            return replace(plain, max_power_mw=min(limits.max_power_mw, reach_mw))
+            return replace(limits.for_plans, max_power_mw=min(limits.max_power_mw, reach_mw))
         step_ua = exact(device.current_step_ua)
         by_charge_ua = 1000 * exact(limits.max_charge_nc) / device.width_us(limits.phase_width_us)
         steps = min(min(exact(limits.max_current_ua), by_charge_ua) // step_ua, device.max_steps)
@@ -106,7 +105,7 @@ class Rig:
             )
         by_count_hz = math.floor(1000 * device.max_pulses / self.waveform.train_ms)
         return replace(
-            plain,
+            limits.for_plans,
             max_current_ua=float(steps * step_ua),
             max_frequency_hz=min(limits.max_frequency_hz, float(by_count_hz)),
         )

@@ -14,11 +14,11 @@ from topojax_hardware.files import PathLike, new_file
 from topojax_hardware.limits import one_of
 from topojax_hardware.records import Record
 from topojax_hardware.tables import text_lines
-from topojax_hardware.task import Task
+from topojax_hardware.task import Detection, Task
 
 MAX_BYTES = 10**6
 COATINGS = ("sirof", "platinum", "other", "unknown")
-ANY_CASE = ("kind", "temp_calc", "polarity", "coating", "software")
+ANY_CASE = ("kind", "temp_calc", "polarity", "coating", "software", "stimulated_target")
 KINDS = tuple(device.__struct_config__.tag for device in get_args(Device))
 
 T = TypeVar("T")
@@ -86,6 +86,7 @@ class RigFile(Record, frozen=True, kw_only=True):
     light: Light | None = None
     array: Array
     task: Task
+    detection: Detection | None = None
 
     def __post_init__(self) -> None:
         is_light, kind = isinstance(self.stimulator, OptoArray), self.stimulator.kind

@@ -163,7 +163,7 @@ class Program:
 
 def try_dose(rig: Rig, method: Method, dose: Mapping[str, Any]) -> Program:
     """One contact's dose on a wired channel, so that a search hears a refusal before its work."""
-    contact = Contact(site_mm=(0, 0), channel=min(rig.wiring), **dose)
+    contact = Contact(site_mm=None, channel=min(rig.wiring), **dose)
     return Program(Condition(method=method, contacts=(contact,)), rig)
 
 

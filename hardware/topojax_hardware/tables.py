@@ -43,7 +43,12 @@ class Table:
     """Named columns of equal length. Names match whatever their case, spaces and hyphens."""
 
     def __init__(
-        self, rows: Iterator[Row], source: str, required: Required, separator: str = ""
+        self,
+        rows: Iterator[Row],
+        source: str,
+        required: Required,
+        separator: str = "",
+        pad: bool = False,
     ) -> None:
         head = list(islice(rows, MAX_TITLE_ROWS))
         start = _header_index([cells for _, cells in head], required)
@@ -51,7 +56,7 @@ class Table:
             raise NoHeaderError(_no_header(source, [cells for _, cells in head], required))
         line, header = head[start]
         header = header[: max(index for index, name in enumerate(header) if name.strip()) + 1]
-        self.source, self._separator = source, separator
+        self.source, self._separator, self._pad = source, separator, pad
         self.lines: list[int] = []
         """Each row's line in the file, from 1."""
         columns = self._columns(chain(head[start + 1 :], rows), len(header))
@@ -122,6 +127,10 @@ class Table:
             meanings[word] = FLAGS[plain]
         return [meanings[word] for word in words]
 
+    def split(self, line: str) -> list[str]:
+        """The cells of one more line, in this table's format."""
+        return next(_rows([line], self._separator, self.source, strict=False))[1]
+
     def error(self, row: int, name: str, remedy: str) -> InputError:
         """An error that names one cell's line, column and value."""
         value = self.texts(name)[row]
@@ -144,6 +153,8 @@ class Table:
         for line, cells in rows:
             if not any(map(str.strip, cells)):
                 continue
+            if self._pad:
+                cells += [""] * (width - len(cells))
             if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
                 raise InputError(
                     f"{self.source}, line {line}: the row has {len(cells)} cells, and the header "
@@ -191,13 +202,18 @@ class Table:
 
 def read_table(path: PathLike, required: Required = (), max_bytes: int = MAX_BYTES) -> Table:
     """A file with commas, semicolons or tabs. Its header is the first row with `required`."""
-    lines = text_lines(path, max_bytes)
+    return parse_table(text_lines(path, max_bytes), str(path), required)
+
+
+def parse_table(text: Iterable[str], source: str, required: Required, pad: bool = False) -> Table:
+    """`read_table` for lines. With `pad`, a row may leave out the blank cells at its end."""
+    lines = iter(text)
     head = list(islice(lines, MAX_TITLE_ROWS))
     stated = re.match(r'"?sep=(.)"?\s*$', head[0], re.IGNORECASE) if head else None
     if stated:
         head[0] = ""
     separator = stated[1] if stated else max(",\t;", key=lambda each: _fit(head, each, required))
-    return Table(_rows(chain(head, lines), separator, str(path)), str(path), required, separator)
+    return Table(_rows(chain(head, lines), separator, source), source, required, separator, pad)
 
 
 def text_lines(path: PathLike, max_bytes: int) -> Iterator[str]:

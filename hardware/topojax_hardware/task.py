@@ -1,4 +1,4 @@
-"""A rig file's [task]: the software that runs trials, the display, and the timing."""
+"""A rig file's [task] and [detection]: the software that runs trials, the display, the timing."""
 
 from topojax_hardware.limits import one_of
 from topojax_hardware.records import Record
@@ -12,8 +12,9 @@ class Task(Record, frozen=True, kw_only=True):
     software: str
     pixels_per_degree: float
     refresh_hz: float
-    image_size_deg: float
-    choice_eccentricity_deg: float
+    image_size_deg: float = 8.0
+    choice_eccentricity_deg: float | None = None
+    """Only match to sample needs it."""
     ttl_port: int | str | None = None
     """The output that is wired to the stimulator's trigger, as the task software names it."""
     fixation_radius_deg: float = 1.5
@@ -38,3 +39,24 @@ class Task(Record, frozen=True, kw_only=True):
         self.require_positive(
             *(name for name in ("gap_ms", "stimulation_onset_ms") if getattr(self, name) != 0)
         )
+
+
+class Detection(Record, frozen=True, kw_only=True):
+    """The detection trial, with the perceptography paper's defaults. The rest is in [task]."""
+
+    stimulated_target: str
+    """The one that the animal was trained to choose after stimulation."""
+    seed_before_ms: float = 400.0
+    perturbed_ms: float = 150.0
+    seed_after_ms: float = 450.0
+    target_size_deg: float = 0.4
+    target_eccentricity_deg: float = 5.0
+    target_window_deg: float = 2.0
+    """The radius within which gaze chooses a target. The paper gives none."""
+    response_ms: float = 3000.0
+    timeout_ms: float = 3500.0
+    """After a wrong answer."""
+
+    def __post_init__(self) -> None:
+        one_of("stimulated_target", self.stimulated_target, ("up", "down"))
+        self.require_positive("seed_before_ms", "perturbed_ms", "seed_after_ms", "response_ms")

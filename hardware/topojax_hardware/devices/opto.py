@@ -29,6 +29,7 @@ iodevice/blackrock_led_driver led_driver (
     running = led_running
 {thermistors}
     temp_calc = '{temp_calc}'
+    simulate_device = {simulated}
     )
 
 %define led_zero_all ()
@@ -91,6 +92,8 @@ class OptoArray(Settings, frozen=True, kw_only=True, tag="opto-array"):
     """The connector's pull-up resistor. Without it the driver does not report Celsius."""
     thermistors: tuple[str, ...]
     """The banks that have one."""
+    simulated: bool = False
+    """MWorks then opens no device, so that a made-up calibration cannot light a real LED."""
 
     def __post_init__(self) -> None:
         one_of("temp_calc", self.temp_calc, ("5k", "10k"))
@@ -145,6 +148,7 @@ class OptoArray(Settings, frozen=True, kw_only=True, tag="opto-array"):
             ),
             thermistors=each_bank("    temp_# = led_temp_#"),
             temp_calc=self.temp_calc,
+            simulated=str(self.simulated).lower(),
             intensities="\n".join(intensities),
             forget=each_bank("    led_temp_# = 0"),
             # A shorted thermistor reads 66 °C, and an open one far below 0.

@@ -1,15 +1,16 @@
 """What a bundle takes from a plan and a rig, with names and paths that are safe in any file."""
 
+import hashlib
 import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import to_builtins
 from msgspec.structs import replace
 
 from topojax_hardware.errors import InputError
-from topojax_hardware.files import sha256_of
 from topojax_hardware.plan import Condition, ImageSequence, Plan
 from topojax_hardware.rig import Rig
 
@@ -19,7 +20,13 @@ NOT_TEXT = {"true", "false", "na", "nan", "null", "none", "inf", "infinity"}
 FORMULA = re.compile(rb'(?m)(?:^|[,;\t])"?([=@].*|[-+][-+\d.eE]*[^-+\d.eE,;\s"].*)')
 """A cell that starts with = or @, or with a sign and is no number."""
 PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+PNG_END = b"IEND\xaeB`\x82"
 MAX_IMAGE_BYTES = 2**26
+
+
+class Image(NamedTuple):
+    source: bytes | Path
+    sha256: str
 
 
 def chosen_conditions(plan: Plan, wanted: Sequence[str]) -> Plan:
@@ -58,13 +65,13 @@ def _check_names(chosen: Sequence[Condition], every: Sequence[Condition]) -> Non
             )
 
 
-def gathered_images(plan: Plan, folder: Path) -> tuple[Plan, dict[str, Path]]:
+def gathered_images(plan: Plan, folder: Path) -> tuple[Plan, dict[str, Image]]:
     """The plan with its images named by their hashes, and the file that each name stands for."""
-    sources: dict[str, Path] = {}
+    sources: dict[str, Image] = {}
     checked: set[tuple[str, str]] = set()
 
     def renamed(sequence: ImageSequence) -> ImageSequence:
-        names = tuple(f"images/{digest[:16]}.png" for digest in sequence.sha256)
+        names = tuple(map(image_name, sequence.sha256))
         for name, image, digest in zip(names, sequence.images, sequence.sha256, strict=True):
             if (image, digest) not in checked:
                 sources[name] = _checked_image(folder / image, digest)
@@ -78,16 +85,33 @@ def gathered_images(plan: Plan, folder: Path) -> tuple[Plan, dict[str, Path]]:
     return replace(plan, conditions=conditions), sources
 
 
-def _checked_image(path: Path, digest: str) -> Path:
+def _checked_image(path: Path, digest: str) -> Image:
+    content = image_bytes(path)
+    if hashlib.sha256(content).hexdigest() != digest:
+        raise InputError(f"{str(path)!r} is not the image that was planned. Copy it again.")
+    check_png(content, str(path))
+    return Image(path, digest)
+
+
+def image_name(digest: str) -> str:
+    return f"images/{digest[:16]}.png"
+
+
+def image_bytes(path: Path) -> bytes:
     if not path.is_file():
         raise InputError(f"The image {str(path)!r} is missing. Keep a plan with its images.")
-    if path.stat().st_size > MAX_IMAGE_BYTES or sha256_of(path) != digest:
-        raise InputError(f"{str(path)!r} is not the image that was planned. Copy it again.")
-    with path.open("rb") as file:
-        start, width, height = file.read(len(PNG_START)), file.read(4), file.read(4)
-    if start != PNG_START or width != height:
-        raise InputError(f"{str(path)!r} is not a square PNG, which the tasks show. Plan again.")
-    return path
+    if (size := path.stat().st_size) > MAX_IMAGE_BYTES:
+        raise InputError(f"{str(path)!r} has {size:,} bytes. Give at most {MAX_IMAGE_BYTES:,}.")
+    return path.read_bytes()
+
+
+def check_png(content: bytes, name: str) -> None:
+    # MWorks carries on without an image that it cannot load, so one that is cut short stops here.
+    width, height = content[16:20], content[20:24]
+    if not (content.startswith(PNG_START) and width == height and content.rfind(PNG_END) > 0):
+        raise InputError(
+            f"{name!r} is not a whole, square PNG, which the tasks show. Make it again."
+        )
 
 
 def copied_rig(rig: Rig) -> tuple[dict[str, bytes], dict[str, object]]:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from topojax_hardware.errors import InputError
-from topojax_hardware.export.timing import Timing
+from topojax_hardware.export.timing import DetectionTiming, MatchTiming
 from topojax_hardware.files import PathLike, leaves_folder, load_versioned, sha256_of
 from topojax_hardware.limits import RigLimits
 from topojax_hardware.plan import Role
@@ -13,9 +13,18 @@ from topojax_hardware.records import Record
 MANIFEST = "manifest.json"
 ARMED = "armed.txt"
 """The name of the condition that is armed from this folder, or nothing. The tasks read it."""
+REPORTED = "reported_stimulation"
 
 
-class Block(Record, frozen=True, kw_only=True):
+def _outcomes(answer: str, duration: str) -> tuple[str, ...]:
+    """The columns that a task's log has after the schedule's."""
+    return "showing", answer, "aborted", "delivered", "rewarded", duration, "trigger_ms", "time"
+
+
+DETECTION_OUTCOMES = _outcomes(REPORTED, "perturbed_ms")
+
+
+class _Block(Record, frozen=True, kw_only=True):
     """One condition's part of a bundle. Its task reads this, as `key`.json."""
 
     key: str
@@ -23,31 +32,51 @@ class Block(Record, frozen=True, kw_only=True):
     number: int
     """The condition's place in the bundle's plan."""
     condition: str
-    role: Role
     channel: str
-    sequences: int
-    levels: int
     trials: int
-    trials_needed: int | None
-    power: float | None
-    """The chance that these trials detect the predicted effect."""
     requeue_after: int
     max_showings: int
     log: str
-    timing: Timing
+
+
+class MatchBlock(_Block, frozen=True, kw_only=True):
+    role: Role
+    sequences: int
+    levels: int
+    trials_needed: int | None
+    power: float | None
+    """The chance that these trials detect the predicted effect."""
+    timing: MatchTiming
+    outcomes: tuple[str, ...] = _outcomes("choice", "sample_ms")
+
+    @property
+    def stimulated(self) -> int:
+        return self.trials // 2
+
+
+class DetectionBlock(_Block, frozen=True, kw_only=True):
+    stimulated: int
+    timing: DetectionTiming
+    outcomes: tuple[str, ...] = DETECTION_OUTCOMES
+
+
+Block = MatchBlock | DetectionBlock
 
 
 class Manifest(Record, frozen=True, kw_only=True):
     format: Literal["topojax-bundle"] = "topojax-bundle"
     version: int = 1
     topojax: str
-    seed: int
+    seed: int | None
+    """None where the order of trials was given."""
     source_plan_sha256: str
     """Of the file that was exported. The bundle's plan.json has its own paths to the images."""
     units: dict[str, str]
     rig: dict[str, Any]
     limits: RigLimits
-    blocks: tuple[Block, ...]
+    blocks: tuple[MatchBlock, ...]
+    detection: DetectionBlock | None = None
+    """A day of detection has this, and no other block."""
     warnings: tuple[str, ...]
     lab_files: tuple[str, ...]
     """For the lab to fill in, so they have no hash."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from topojax_hardware.doses import Train
-from topojax_hardware.export.manifest import Block
+from topojax_hardware.export.manifest import Block, DetectionBlock
 from topojax_hardware.export.tasks import SOFTWARE
 from topojax_hardware.rig import Rig
 from topojax_hardware.safety import Program
@@ -24,35 +24,12 @@ def delivered_rows(blocks: Blocks) -> list[Row]:
     ]
 
 
-def _phases(block: Block, program: Program) -> list[tuple[str, float, int | None, float]]:
-    """Name, requested ms, frames and delivered ms."""
-    task, timing = program.rig.task, block.timing
-    return [
-        ("intertrial", task.intertrial_ms, None, timing.rest_ms),
-        ("sample", task.sample_ms, timing.sample_frames, timing.ms(timing.sample_frames)),
-        ("gap", task.gap_ms, timing.gap_frames, timing.ms(timing.gap_frames)),
-        ("choices", task.choice_ms, timing.choice_frames, timing.ms(timing.choice_frames)),
-        ("stimulation_onset", task.stimulation_onset_ms, None, timing.trigger_ms),
-        (
-            "stimulation_end",
-            task.stimulation_onset_ms + _requested_ms(program),
-            None,
-            timing.trigger_ms + program.duration_ms,
-        ),
-    ]
-
-
-def _requested_ms(program: Program) -> float:
-    dose = program.outputs[0].requested
-    return dose.train_ms if isinstance(dose, Train) else dose.duration_ms
-
-
 def timing_rows(blocks: Blocks) -> list[Row]:
     columns = ("condition", "phase", "requested_ms", "frames", "delivered_ms")
     return [
         dict(zip(columns, (block.condition, *phase), strict=True))
         for block, program in blocks.items()
-        for phase in _phases(block, program)
+        for phase in block.timing.phases(program)
     ]
 
 
@@ -71,7 +48,7 @@ def checked_dose_rows(blocks: Blocks) -> list[Row]:
                 each = {"triggers": 1, "energy_mj": dose.power_mw * dose.duration_ms / 1000}
             total = totals.setdefault((output.channel, output.device_channel), Counter())
             for prefix, showings in (("scheduled", 1), ("most", block.max_showings)):
-                triggers = showings * block.trials // 2
+                triggers = showings * block.stimulated
                 total.update({f"{prefix}_{name}": triggers * one for name, one in each.items()})
     for (channel, _), total in totals.items():
         next(iter(blocks.values())).rig.limits.refuse_above(
@@ -102,9 +79,11 @@ def warnings(blocks: Blocks) -> tuple[str, ...]:
             )
         found += [
             f"The {name} phase lasts {delivered_ms:.1f} ms, not {requested_ms:g}, in whole frames."
-            for name, requested_ms, frames, delivered_ms in _phases(block, program)
+            for name, requested_ms, frames, delivered_ms in block.timing.phases(program)
             if frames and abs(delivered_ms - requested_ms) > 1
         ]
+        if isinstance(block, DetectionBlock):
+            continue
         timing = block.timing
         choices_at_ms = timing.ms(timing.sample_frames + timing.gap_frames)
         if timing.trigger_ms + program.duration_ms > choices_at_ms:
@@ -117,6 +96,8 @@ def warnings(blocks: Blocks) -> tuple[str, ...]:
 
 def summary(block: Block) -> str:
     text = f"{block.key}: {block.condition}, channel {block.channel}, {block.trials:,} trials"
+    if isinstance(block, DetectionBlock):
+        return f"{text}, {block.stimulated:,} of them stimulated"
     if block.power is None:
         return text
     return f"{text}; power {block.power:.0%} (the plan asks for {block.trials_needed:,} trials)"
@@ -130,8 +111,7 @@ def run_sheet(blocks: Sequence[Block], rig: Rig, notes: Sequence[str]) -> str:
         *(f"Warning: {note}" for note in notes),
         "Once: check the copy with `topojax-rig verify .` and read delivered.csv, timing.csv and "
         f"dose.csv. {software.connect}",
-        "Run one block at a time, in any order. A task holds one condition's trials and then ends. "
-        "Started again, it goes on from its log.",
+        f"{_advice(blocks[0])} Started again, it goes on from its log.",
     ]
     text = "\n\n".join(textwrap.fill(paragraph, 96) for paragraph in paragraphs)
     for block in blocks:
@@ -150,7 +130,7 @@ def run_sheet(blocks: Sequence[Block], rig: Rig, notes: Sequence[str]) -> str:
         else:
             arm = f"topojax-rig arm . --condition {block.number} --live"
             if has_ledger := rig.limits.max_cumulative_charge_uc is not None:
-                arm += f" --ledger LEDGER --trains {block.max_showings * block.trials // 2}"
+                arm += f" --ledger LEDGER --trains {block.max_showings * block.stimulated}"
             steps = [
                 arm,
                 f"{run}\n     {software.confirm} that step 1 printed.",
@@ -163,5 +143,21 @@ def run_sheet(blocks: Sequence[Block], rig: Rig, notes: Sequence[str]) -> str:
                 )
         text += f"\n\n{summary(block)}"
         text += "".join(f"\n  {number}. {step}" for number, step in enumerate(steps, 1))
-        text += f"\n  Afterwards: topojax analyze {software.logs}/{block.log} --plan plan.json"
+        log = f"{software.logs}/{block.log}"
+        if isinstance(block, DetectionBlock):
+            text += f"\n  Afterwards: give {log} to `topojax perceptography record`."
+        else:
+            text += f"\n  Afterwards: topojax analyze {log} --plan plan.json"
     return text + "\n"
+
+
+def _advice(block: Block) -> str:
+    if isinstance(block, DetectionBlock):
+        target = "UPPER" if block.timing.stimulated_y_deg > 0 else "LOWER"
+        return (
+            f"The {target} target means stimulation: check that the animal was trained so. The "
+            "task may be stopped at any trial."
+        )
+    return (
+        "Run one block at a time, in any order. A task holds one condition's trials and then ends."
+    )

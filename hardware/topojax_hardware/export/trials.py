@@ -7,6 +7,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -15,11 +16,17 @@ from topojax_hardware.export.manifest import check_files, read_manifest
 from topojax_hardware.export.schedule import Side, mini_block_size, mini_blocks
 from topojax_hardware.files import PathLike, to_json
 from topojax_hardware.plan import Condition
+from topojax_hardware.records import Record
 
 TRIALS = "trials.csv"
+TEMPLATE = "results_template.csv"
 OUTCOMES = ("choice", "aborted", "delivered")
 """Blank until a task has run the trial."""
 MAX_LEVELS = 101
+MAX_TRIALS = 100_000
+"""Of one block."""
+
+T = TypeVar("T")
 
 
 class Trial(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,6 +49,15 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
     sample_image: str
     first_image: str
     last_image: str
+
+
+class DetectionTrial(Record, frozen=True):
+    """Seed, perturbed image, seed. The images are names for the caller, and paths in a bundle."""
+
+    trial_id: str
+    seed_image: str
+    perturbed_image: str
+    stimulated: int
 
 
 def channel_text(condition: Condition) -> str:
@@ -103,22 +119,22 @@ def schedule(condition: Condition, key: str, trials: int, seed: int) -> list[Tri
 
 
 def trials_csv(
-    trials: Iterable[Trial],
+    trials: Iterable[Trial | DetectionTrial],
     columns: Sequence[str] = Trial.__struct_fields__,
     blank: Sequence[str] = (),
 ) -> bytes:
     cells, empty = operator.attrgetter(*columns), (None,) * len(blank)
-    return _csv([*columns, *blank], (cells(trial) + empty for trial in trials))
+    return rows_csv([*columns, *blank], (cells(trial) + empty for trial in trials))
 
 
 def table_csv(rows: Sequence[Mapping[str, object]]) -> bytes:
     def cell(value: object) -> object:
         return f"{value:.9g}" if isinstance(value, float) else value
 
-    return _csv(list(rows[0]), ([cell(value) for value in row.values()] for row in rows))
+    return rows_csv(list(rows[0]), ([cell(value) for value in row.values()] for row in rows))
 
 
-def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+def rows_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(header)
     writer.writerows(rows)
@@ -127,6 +143,19 @@ def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
 
 def read_schedule(bundle: PathLike) -> tuple[Trial, ...]:
     """A bundle's trials, in their order. A schedule that has been changed is refused."""
-    check_files(bundle, {TRIALS: read_manifest(bundle).files.get(TRIALS, "")})
+    return _read_schedule(bundle, Trial)
+
+
+def read_detection_schedule(bundle: PathLike) -> tuple[DetectionTrial, ...]:
+    """`read_schedule` for a day of detection."""
+    return _read_schedule(bundle, DetectionTrial)
+
+
+def _read_schedule(bundle: PathLike, kind: type[T]) -> tuple[T, ...]:
+    manifest = read_manifest(bundle)
+    if bool(manifest.detection) != (kind is DetectionTrial):
+        task = "detection" if manifest.detection else "match to sample"
+        raise InputError(f"{bundle} is a bundle for {task}. Give one for the other task.")
+    check_files(bundle, {TRIALS: manifest.files.get(TRIALS, "")})
     with Path(bundle, TRIALS).open(encoding="utf-8", newline="") as file:
-        return tuple(msgspec.convert(row, Trial, strict=False) for row in csv.DictReader(file))
+        return tuple(msgspec.convert(row, kind, strict=False) for row in csv.DictReader(file))

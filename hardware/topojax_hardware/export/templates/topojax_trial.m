@@ -1,4 +1,6 @@
-% One trial of delayed match to sample: the timing script that topojax_userloop.m names.
+% One trial: the timing script that topojax_userloop.m names. MonkeyLogic's runtime functions can
+% be called from this file alone, so it has both tasks. In detection, the sample is the perturbed
+% image, and the choices are the targets for no stimulation and for stimulation.
 
 if ~isfield(TrialRecord.User, 'trial')
     error('A conditions file has no order and no stimulation. Load its _userloop.m instead.');
@@ -16,6 +18,14 @@ fix_dot = 1;
 sample = 2;
 choices = [3 4];
 trigger_line = 5;
+seed = [];
+detection = isfield(trial, 'seed_image');
+if detection
+    seed = 6;
+    choice_radius = timing.target_window_deg;
+else
+    choice_radius = timing.image_size_deg / 2;
+end
 
 frame_ms = 1000 / timing.refresh_hz;
 radius = timing.fixation_radius_deg;
@@ -40,8 +50,12 @@ if held
     held = eyejoytrack('holdfix', fix_dot, radius, timing.fixation_ms);
 end
 shown = held;
+if held && detection
+    seed_ms = toggleobject(seed, 'status', 'on');
+    held = fixates_until(after_frames(seed_ms, timing.seed_before_frames));
+end
 if held
-    onset_ms = toggleobject(sample, 'status', 'on');
+    onset_ms = toggleobject([seed sample]);  % without a status, each changes, in one flip
     held = fixates_until(onset_ms + timing.trigger_ms - 3);
 end
 if held
@@ -56,29 +70,40 @@ if held
     held = held && fixates_until(after_frames(onset_ms, timing.sample_frames));
 end
 if held
-    offset_ms = toggleobject(sample, 'status', 'off');
+    offset_ms = toggleobject([seed sample]);
     sample_ms = offset_ms - onset_ms;
-    held = fixates_until(after_frames(offset_ms, timing.gap_frames));
+    if detection
+        held = fixates_until(after_frames(offset_ms, timing.seed_after_frames));
+    else
+        held = fixates_until(after_frames(offset_ms, timing.gap_frames));
+    end
 end
-if held
+if held && ~detection
     choices_ms = toggleobject(choices, 'status', 'on');
     held = fixates_until(after_frames(choices_ms, timing.choice_frames));
 end
 if held
-    toggleobject(fix_dot, 'status', 'off');
+    if detection
+        toggleobject([fix_dot seed choices]);
+        rewards = [~delivered, delivered];
+    else
+        toggleobject(fix_dot, 'status', 'off');
+        rewards = strcmp({trial.reward_first, trial.reward_last}, '1');
+    end
     trialerror(1);
-    [chosen, rt] = eyejoytrack('acquirefix', choices, timing.image_size_deg / 2, timing.response_ms);
-    if chosen && eyejoytrack('holdfix', choices(chosen), timing.image_size_deg / 2, timing.hold_choice_ms)
+    [chosen, rt] = eyejoytrack('acquirefix', choices, choice_radius, timing.response_ms);
+    if chosen && eyejoytrack('holdfix', choices(chosen), choice_radius, timing.hold_choice_ms)
         choice = chosen - 1;
-        rewards = {trial.reward_first, trial.reward_last};
-        rewarded = double(strcmp(rewards{chosen}, '1'));
+        rewarded = double(rewards(chosen));
         trialerror(6 * ~rewarded);
     end
 end
-toggleobject([fix_dot sample choices], 'status', 'off');
+toggleobject([fix_dot sample choices seed], 'status', 'off');
 if shown
     topojax_record(TrialRecord, choice, delivered, rewarded, sample_ms, trigger_ms);
 end
 if rewarded
     goodmonkey(timing.reward_ms, 'NumReward', 1);
+elseif ~isempty(choice) && timing.timeout_ms > 0
+    idle(timing.timeout_ms);
 end

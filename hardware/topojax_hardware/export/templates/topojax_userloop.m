@@ -1,6 +1,7 @@
-function [C, timingfile, trialholder] = topojax_userloop(MLConfig, TrialRecord, key)
+function [C, timingfile, trialholder] = topojax_userloop(MLConfig, TrialRecord, key, display_of)
 % Picks a block's next trial, whatever the menu says of order. Load c01_userloop.m, not this.
 % TrialRecord.User.due ranks the trials: the smallest runs next, and Inf never.
+% display_of gives a trial's row in the conditions file.
 
 persistent rows columns displays
 timingfile = 'topojax_trial.m';
@@ -44,15 +45,14 @@ trial.row = rows{index};
 trial.index = index;
 TrialRecord.User.trial = trial;
 
-image_number = (str2double(trial.sequence) - 1) * block.levels + str2double(trial.level);
-condition = 2 * image_number - strcmp(trial.last_side, 'left');
+condition = display_of(trial);
 cells = strsplit(displays{condition + 1}, char(9));
-C = cells(6:10);
+C = cells(6:end);
 TrialRecord.NextCondition = condition;
 end
 
 function due = resume(log_file, columns, rows, block)
-header = [columns ',choice,aborted,delivered,rewarded,sample_ms,trigger_ms,time'];
+header = [columns sprintf(',%s', block.outcomes{:})];
 if ~exist(log_file, 'file')
     [~, ~] = mkdir(fileparts(log_file));
     file = fopen(log_file, 'w');
@@ -60,8 +60,10 @@ if ~exist(log_file, 'file')
     fclose(file);
 end
 [logged, ended] = lines_of(log_file);
-if ~ended || ~strcmp(logged{1}, header)
-    error('%s was edited or cut short. Restore it, or move it away.', log_file);
+if isempty(logged) || ~strcmp(logged{1}, header)
+    error('%s was edited. Restore it, or move it away.', log_file);
+elseif ~ended
+    error('%s was cut short. Delete its last line in a text editor.', log_file);
 end
 aborted = strcmp(strsplit(header, ','), 'aborted');
 [~, indices] = ismember(regexprep(logged(2:end), ',.*', ''), regexprep(rows, ',.*', ''));
@@ -79,7 +81,7 @@ end
 function [found, ended] = lines_of(file)
 content = fileread(file);
 found = regexp(content, '[^\r\n]+', 'match');
-ended = ~isempty(found) && content(end) == char(10);
+ended = ~isempty(content) && content(end) == char(10);
 end
 
 function require_near(name, value, timing)
