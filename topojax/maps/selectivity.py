@@ -1,6 +1,10 @@
 """Selectivity maps."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float
@@ -26,21 +30,53 @@ def streamed_selectivity(
     preferred: Iterable[np.ndarray], others: Iterable[np.ndarray]
 ) -> Float[np.ndarray, "unit"]:
     """`selectivity` for sets that come in `(image, unit)` batches, of which none is kept."""
-    return d_prime(_two_like(preferred), _two_like(others))
+    return d_prime(Moments.of(preferred).two_like(), Moments.of(others).two_like())
 
 
-def _two_like(batches: Iterable[np.ndarray]) -> np.ndarray:
-    """Two rows with the mean and the sample variance of all the rows, from running sums."""
-    count, origin, total, squares = 0, np.zeros(1), np.zeros(1), np.zeros(1)
-    for batch in batches:
-        if not count:
-            origin = batch[0].astype(np.float64)  # about this, a constant has no variance at all
-        offsets = batch - origin
-        count, total = count + len(batch), total + offsets.sum(0)
-        squares = squares + (offsets**2).sum(0)
-    whole("The number of images in a set", count, 2)
-    reach = np.sqrt(np.maximum(squares - total**2 / count, 0) / (count - 1) / 2)
-    return origin + total / count + np.stack([-reach, reach])
+@dataclass(frozen=True)
+class Moments:
+    """What selectivity needs of a set's activations. Those of two sets add up."""
+
+    count: int
+    mean: Float[np.ndarray, "unit"]
+    squares: Float[np.ndarray, "unit"]
+    """The sum of squared deviations from the mean."""
+
+    @classmethod
+    def of(cls, batches: Iterable[Numbers]) -> Self:
+        """From `(image, unit)` batches, of which none is kept."""
+        total = cls(0, np.zeros(1), np.zeros(1))
+        for batch in batches:
+            rows = floats("activations", batch, "image, unit")
+            offsets = rows - rows[0].astype(np.float64)  # so a constant has no variance at all
+            total += cls(len(rows), rows[0] + offsets.mean(0), len(rows) * offsets.var(0))
+        whole("The number of images in a set", total.count, 2)
+        return total
+
+    def __add__(self, other: Self) -> Self:
+        count, gap = self.count + other.count, other.mean - self.mean
+        share = other.count / count
+        squares = self.squares + other.squares + gap**2 * self.count * share
+        return type(self)(count, self.mean + gap * share, squares)
+
+    @property
+    def variance(self) -> Float[np.ndarray, "unit"]:
+        return self.squares / (self.count - 1)
+
+    def two_like(self) -> Float[np.ndarray, "2 unit"]:
+        """Two rows with this mean and this sample variance."""
+        return self.mean + np.outer([-1, 1], np.sqrt(self.variance / 2))
+
+
+def domain_t(domains: Mapping[str, Moments]) -> dict[str, Float[np.ndarray, "unit"]]:
+    """Welch's t for each domain against the others together. 0 where neither side varies."""
+    whole("The number of domains", len(domains), 2)
+    t = {}
+    for name, own in domains.items():
+        rest = reduce(add, (moments for other, moments in domains.items() if other != name))
+        error = np.sqrt(own.variance / own.count + rest.variance / rest.count)
+        t[name] = (own.mean - rest.mean) / np.where(error > 0, error, np.inf)
+    return t
 
 
 def patch_centre(sheet: Sheet, values: Numbers, side: int = 32) -> Float[np.ndarray, "2"]:

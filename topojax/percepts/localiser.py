@@ -1,10 +1,7 @@
 """A face localiser: which of IT's units prefer faces, in a set of photos or in generated images."""
 
-import re
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Self
 
 import jax
@@ -12,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from topojax.core.progress import stage
+from topojax.data.categories import FACE_CATEGORIES, SCRAMBLED, categories_of, listed
 from topojax.data.image_sets import ImageSet, open_images
 from topojax.generators.embedded import FACE_CLASSES, ClassGAN
 from topojax.maps.selectivity import selectivity, streamed_selectivity
@@ -20,8 +18,6 @@ from topojax.models.tdann import TDANN
 from topojax_hardware import InputError
 from topojax_hardware.files import PathLike
 
-FACE_CATEGORIES = ("adult", "child", "face", "faces")
-SCRAMBLED = "scrambled"
 GENERATED_FACES = 21
 GENERATED_OTHERS = 168
 
@@ -45,7 +41,7 @@ class Localiser:
                 The rest are the baseline, without "scrambled" if there is anything else.
         """
         images = open_images(path)
-        members = _categories(images)
+        members = categories_of(images)
         chosen = _recognised(members, path) if faces is None else _named(faces, members, path)
         rest = [name for name in members if name not in chosen]
         others = [name for name in rest if name != SCRAMBLED] or rest
@@ -90,35 +86,13 @@ def generated_d_prime(
     return selectivity(seen[: len(faces)], seen[len(faces) :])
 
 
-def _categories(images: ImageSet) -> dict[str, list[int]]:
-    """The indices of each category's images, under its name in lower case."""
-    paths = [PurePosixPath(name) for name in images.names]
-    folders = {path.parent for path in paths}
-    outer = {above for folder in folders for above in folder.parents}
-    members = defaultdict(list)
-    for index, path in enumerate(paths):
-        if path.parent in outer:
-            raise InputError(
-                f"{images.source}/{path} lies beside folders of images, so its category is not "
-                "clear. Move it into one of them, or away."
-            )
-        prefix = re.split(r"\d", path.stem)[0].rstrip(" -_.(")
-        members[(path.parent.name if len(folders) > 1 else prefix).strip().casefold()].append(index)
-    if len(members) < 2 or "" in members:
-        raise InputError(
-            f"{images.source} does not sort every image into one of 2 or more categories. Give "
-            "one subfolder a category, or names such as face-1.png and house-1.png."
-        )
-    return members
-
-
 def _recognised(categories: Collection[str], path: PathLike) -> list[str]:
     faces = [name for name in categories if name in FACE_CATEGORIES]
     # A category such as monkey_faces would spoil the baseline without a word.
     if not faces or any("face" in name and name not in faces for name in categories):
         raise InputError(
             f"It is not clear which categories of {path} are faces. Name them with --faces "
-            f"(faces= in Python), from {_listed(categories)}."
+            f"(faces= in Python), from {listed(categories)}."
         )
     return faces
 
@@ -127,10 +101,5 @@ def _named(faces: Sequence[str], categories: Collection[str], path: PathLike) ->
     names = [name.strip().casefold() for name in ([faces] if isinstance(faces, str) else faces)]
     for name in names:
         if name not in categories:
-            raise InputError(f"{path} has no category {name!r}. Choose from {_listed(categories)}.")
+            raise InputError(f"{path} has no category {name!r}. Choose from {listed(categories)}.")
     return list(dict.fromkeys(names))
-
-
-def _listed(names: Collection[str], most: int = 30) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(list(names)[:most]) + more
