@@ -65,3 +65,6 @@ from .subject.rehearsal import rehearse as rehearse
 from .tasks.sequences import Sequences as Sequences
 from .tasks.sequences import rank_sequences as rank_sequences
 from .tasks.two_afc import TwoAFC as TwoAFC
+from .training.config import TrainConfig as TrainConfig
+from .training.probe import linear_probe as linear_probe
+from .training.training import train as train

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
 from pathlib import Path
 from threading import Lock
-from typing import Self, TypeVar
-from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+from typing import Any, Self, TypeVar
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
 from jaxtyping import UInt8
 
 from topojax.data.image_pairing import match_ids, require_clear_order
-from topojax.data.images import HIDDEN, SUFFIXES, check_image, read_image, square
+from topojax.data.images import HIDDEN, SUFFIXES, check_image, read_image, square, stretched
 from topojax.data.recording import Recording
 from topojax_hardware import InputError
 from topojax_hardware.files import PathLike
@@ -49,6 +49,11 @@ class ImageSet:
         for index, image in enumerate(self._map(lambda *file: square(read_image(*file), size))):
             pixels[index] = image
         return pixels
+
+    def stretched(self, index: int, side: int) -> tuple[np.ndarray, float]:
+        """One image stretched to a square, and its true width over height."""
+        name = self.names[index]
+        return stretched(f"{self.source}/{name}", self._bytes(name), side)
 
     def check(self) -> None:
         """Refuse a missing or damaged image now, before any long work."""
@@ -87,14 +92,17 @@ class ImageSet:
                 )
 
 
-def open_images(path: PathLike) -> ImageSet:
+def open_images(path: PathLike, limit: int | None = None) -> ImageSet:
     """Every image of a folder or a zip, subfolders included, sorted by path."""
+    limit = limit or MAX_IMAGES
     found, contents = _open_folder(Path(path)) if Path(path).is_dir() else _open_zip(Path(path))
-    names = sorted(islice(found, MAX_IMAGES + 1))
+    names = sorted(islice(found, limit + 1))
     if not names:
-        raise InputError(f"{path} has no images. Give {', '.join(SUFFIXES)}.")
-    if len(names) > MAX_IMAGES:
-        raise InputError(f"{path} has more than {MAX_IMAGES:,} images. Give at most that many.")
+        raise InputError(
+            f"{path} has no images. Give {', '.join(SUFFIXES)}, with any tar unpacked."
+        )
+    if len(names) > limit:
+        raise InputError(f"{path} has more than {limit:,} images. Give at most that many.")
     for name, following in pairwise(names):
         if name == following:
             raise InputError(f"{path} holds {name} twice. Make the zip again.")
@@ -126,7 +134,9 @@ def _open_zip(path: Path) -> tuple[Iterable[str], Callable[[str], bytes]]:
         archive = ZipFile(path)
     except (OSError, BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
         cause = getattr(error, "strerror", None) or "it is no zip, or a damaged one"
-        raise InputError(f"Cannot read {path}: {cause}. Give a folder or a zip.") from None
+        raise InputError(
+            f"Cannot read {path}: {cause}. Give a folder or a zip; unpack a tar."
+        ) from None
     named = (
         (each.filename.replace("\\", "/").removeprefix("./"), each) for each in archive.filelist
     )
@@ -145,13 +155,24 @@ def _open_zip(path: Path) -> tuple[Iterable[str], Callable[[str], bytes]]:
             f"{path} unpacks to {unpacked:,} bytes, more than {MAX_UNPACKING_RATIO} times its "
             "size. If that is right, unpack it and give the folder."
         )
-    members, lock = dict(listed), Lock()
+    return (name for name, _ in listed), _ZipContents(archive, dict(listed), path.resolve())
 
-    def contents(name: str) -> bytes:
-        with lock, archive.open(members[name]) as file:
-            return file.read(members[name].file_size)
 
-    return (name for name, _ in listed), contents
+class _ZipContents:
+    def __init__(self, archive: ZipFile, members: dict[str, ZipInfo], path: Path) -> None:
+        self._archive, self._members, self._path, self._lock = archive, members, path, Lock()
+
+    def __call__(self, name: str) -> bytes:
+        with self._lock, self._archive.open(self._members[name]) as file:
+            return file.read(self._members[name].file_size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the zip for itself."""
+        return _zip_contents, (self._path,)
+
+
+def _zip_contents(path: Path) -> Callable[[str], bytes]:
+    return _open_zip(path)[1]
 
 
 def _is_image(name: str) -> bool:

@@ -30,12 +30,15 @@ def read_images(paths: Sequence[Path], size: int) -> np.ndarray:
     return np.stack([square(read_image(path), size) for path in paths])
 
 
-def read_image(path: PathLike, contents: bytes | None = None) -> Image.Image:
+def read_image(path: PathLike, contents: bytes | None = None, enough: int = 0) -> Image.Image:
     """An upright 8-bit RGB image, with mid-grey behind what is transparent.
 
-    Given its `contents`, the file is not opened, and `path` only names it in messages.
+    Given its `contents`, the file is not opened, and `path` only names it in messages. A JPEG
+    may be decoded at a fraction of its size, if that leaves `enough` pixels a side.
     """
     with _opened(path, contents) as opened:
+        if enough:
+            opened.draft(None, (enough, enough))
         image = ImageOps.exif_transpose(opened)
         if _is_16_bit(opened):  # Pillow would clip these at 255, not scale them
             image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
@@ -43,6 +46,12 @@ def read_image(path: PathLike, contents: bytes | None = None) -> Image.Image:
             screen = Image.new("RGBA", image.size, SCREEN_GREY)
             image = Image.alpha_composite(screen, image.convert("RGBA"))
         return image.convert("RGB")
+
+
+def stretched(path: PathLike, contents: bytes, side: int) -> tuple[np.ndarray, float]:
+    image = read_image(path, contents, side)
+    pixels = np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
+    return pixels, image.width / image.height
 
 
 def check_image(path: PathLike, contents: bytes) -> None:

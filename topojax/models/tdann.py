@@ -69,6 +69,11 @@ class TDANN(ResNet18):
         """The sheet of IT, the last block."""
         return self.sheet_of(IT)
 
+    @property
+    def positions_by_layer(self) -> dict[str, Float[np.ndarray, "channel row column 2"]]:
+        """As `of` takes them."""
+        return {layer: np.asarray(self.positions_mm[depth(layer)][...]) for layer in LAYERS}
+
     def sheet_of(self, layer: str) -> Sheet:
         positions = floats("positions_mm", self.positions_mm[depth(layer)].get_value())
         return Sheet(positions.reshape(-1, 2))
