@@ -127,12 +127,14 @@ class _TimmConfig(msgspec.Struct):
 def _check_config(source: PathLike, path: Path, wanted: TimmModel, required: bool) -> None:
     remedy = f"Give a model such as timm/{wanted.architecture}.tv_in1k."
     try:
-        config = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_TimmConfig)
+        fields = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict)
+        if not required and "pretrained_cfg" not in fields:
+            return  # another program's config
+        config = msgspec.convert(fields, _TimmConfig)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        if not required:
-            return
         raise InputError(
-            f"{source} has no config of timm ({error}), so its input scaling is unknown. {remedy}"
+            f"The {path.name} of {source} is not timm's ({error}), so its input scaling is "
+            f"unknown. {remedy}"
         ) from None
     if config.architecture != wanted.architecture:
         raise InputError(

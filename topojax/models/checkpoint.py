@@ -90,7 +90,8 @@ class Checkpoint:
         """A module that is registered under two names is saved twice, and leaves no choice."""
         pairs = [(key, other[name]) for name, key in self._keys.items() if name in other]
         return other is self._keys or all(
-            np.array_equal(*(self.file.tensor(key, "...") for key in pair)) for pair in pairs
+            np.array_equal(self.file.tensor(ours, "..."), self.file.tensor(theirs, "..."))
+            for ours, theirs in pairs
         )
 
     def _other_network(self, reason: str) -> InputError:

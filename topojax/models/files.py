@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from flax import nnx
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from topojax.data.weights import WeightFile, build, is_hub_name
 from topojax.models.checkpoint import Architecture, Checkpoint
@@ -109,7 +109,8 @@ def _check_is_model(source: PathLike) -> None:
 
 def _save(tensors: Mapping[str, np.ndarray], path: Path) -> None:
     contiguous = {key: np.ascontiguousarray(values) for key, values in tensors.items()}
-    save_file(contiguous, path, {"version": FORMAT_VERSION})
+    # `save_file` would leave it readable by its owner alone.
+    path.write_bytes(save(contiguous, {"version": FORMAT_VERSION}))
 
 
 _TORCH_AXES = {1: (0,), 2: (1, 0), 4: (3, 2, 0, 1)}
