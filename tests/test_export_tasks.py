@@ -1,8 +1,10 @@
 """The exported tasks, run against stand-ins that have a clock, a screen and a scripted subject."""
 
+import functools
 import itertools
 import json
 import math
+import os
 import re
 import runpy
 import shutil
@@ -44,6 +46,7 @@ def check_session(bundle, log, shown, triggers_ms, rewards, frame_ms=1000 / 60):
         aborted = breaks_at_ms(number, trial.sequence, trial.level) < math.inf
         assert seen == [trial.sequence, trial.level, None if aborted else trial.last_side]
         assert row["aborted"] == str(int(aborted))
+        assert int(row["showing"]) == [r["trial_id"] for r in rows[:number]].count(trial.trial_id)
         assert row["choice"] == ("" if aborted else str(int(trial.level >= 3)))
         assert row["delivered"] == str(int(trial.stimulated and number % 7 != 0))
         if row["delivered"] == "1":
@@ -115,6 +118,10 @@ class PsychoPy:
 
     def flip(self):
         self.now = (math.floor(self.now * self.refresh_hz + 1e-6) + 1) / self.refresh_hz
+        self.present()
+        self.screen, self.drawn = self.drawn, []
+
+    def present(self):
         images = [each for each in self.drawn if each != "dot"]
         if len(images) == 1 and images[0] not in self.screen:
             self.shown.append([1000 * self.now, *images[0][:2], None])
@@ -122,7 +129,6 @@ class PsychoPy:
             self.places = {level: x_deg for _, level, x_deg in images}
             self.shown[-1][3] = {10: "right", -10: "left"}[self.places[7]]
         self.frames.append(str(len(images)) if "dot" in self.drawn else "-")
-        self.screen, self.drawn = self.drawn, []
 
     def gaze_deg(self):
         if self.screen and "dot" not in self.screen:
@@ -231,12 +237,17 @@ MONKEYLOGIC = {
         for name in ("set_iti", "trialerror", "bhv_variable")
     },
     "toggleobject": """function t = toggleobject(objects, ~, status)
-        global R; on = strcmp(status, 'on');
-        if any(objects < 5), R.now = (floor(R.now * 0.06 + 1e-6) + 1) / 0.06; end
-        t = R.now; R.on(objects) = on;
-        if on && isequal(objects, 2), R.shown(end + 1, :) = [t, picture(R.C{2})(1:2), 0]; end
-        if on && isequal(objects, [3 4]), R.shown(end, 4) = picture(R.C{4})(3); end
-        if on && isequal(objects, 5), R.triggers(end + 1) = t; end
+        global R; before = R.on;
+        if nargin > 1, R.on(objects) = strcmp(status, 'on');
+        else R.on(objects) = ~R.on(objects); end
+        if any(objects ~= 5), R.now = (floor(R.now * 0.06 + 1e-6) + 1) / 0.06; end
+        t = R.now; presented(R.on & ~before);
+        if R.on(5) && ~before(5), R.triggers(end + 1) = t; end
+        end""",
+    "presented": """function presented(new)
+        global R;
+        if new(2), R.shown(end + 1, :) = [R.now, picture(R.C{2})(1:2), 0]; end
+        if new(4), R.shown(end, 4) = picture(R.C{4})(3); end
         end""",
     "picture": """function p = picture(text)
         parts = strsplit(text(5:end), ',');
@@ -255,7 +266,7 @@ MONKEYLOGIC = {
         end
         end""",
     "session": """global R;
-        R = struct('now', 0, 'rewards', 0, 'shown', [], 'triggers', [], 'on', false(1, 5));
+        R = struct('now', 0, 'rewards', 0, 'shown', [], 'triggers', [], 'on', false(1, 6));
         MLConfig.MLPath.ExperimentDirectory = pwd; MLConfig.Screen.RefreshRate = 59.95;
         MLConfig.PixelsPerDegree = [32 -32];
         MLConfig.DAQ = struct('eye_present', true, 'reward_present', true);
@@ -271,18 +282,18 @@ MONKEYLOGIC = {
 }
 
 
+def octave_session(bundle, armed, changes=None):
+    for name, text in (MONKEYLOGIC | (changes or {})).items():
+        (bundle / f"{name}.m").write_text(text + "\n")
+    command, env = ["octave-cli", "--quiet", "session.m"], os.environ | {"ARMED": armed}
+    return subprocess.run(command, cwd=bundle, env=env, capture_output=True, text=True, check=False)
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("octave-cli"), reason="needs Octave")
-def test_monkeylogic_runs_a_block_in_octave(tmp_path, monkeypatch):
+def test_monkeylogic_runs_a_block_in_octave(tmp_path):
     bundle = bundle_for(tmp_path, "monkeylogic")
-    for name, text in MONKEYLOGIC.items():
-        (bundle / f"{name}.m").write_text(text + "\n")
-
-    def session(armed):
-        monkeypatch.setenv("ARMED", armed)
-        command = ["octave-cli", "--quiet", "session.m"]
-        return subprocess.run(command, cwd=bundle, capture_output=True, text=True, check=False)
-
+    session = functools.partial(octave_session, bundle)
     assert "c01 is not for that condition" in session("site2").stderr
     (bundle / "armed.txt").write_text("")
     assert "not armed for site1" in session("site1").stderr

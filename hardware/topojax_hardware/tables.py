@@ -26,8 +26,8 @@ FLAGS = {
     **dict.fromkeys(("0", "false", "no"), False),
     **dict.fromkeys(MISSING),
 }
-WHOLE = re.compile(r"(?<=\d)[.,]0+(e[-+]?0+)?\Z")
-"""What a format for numbers puts after a whole one, as in 1,00 or 1.000e+00."""
+WHOLE = re.compile(r"(?<=\d)([.,]0+)?(e[-+]?0+)?\Z")
+"""What a format for numbers puts after a whole one, as in 1,00, 1.000e+00 or 1E+00."""
 
 # A column is kept as a few long strings, with this between the cells. A string for each cell
 # would take ten times the memory of the file.

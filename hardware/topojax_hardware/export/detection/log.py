@@ -40,9 +40,8 @@ def read_detection_log(path: PathLike) -> list[Answer]:
     counted: Counter[str] = Counter()
     answers: dict[tuple[str, int], Answer] = {}
     for row, trial_id in enumerate(map(str.lower, table.texts("trial_id"))):
-        was_aborted = delivered[row] and reported[row] is None
-        if aborted[row] is not None:
-            was_aborted = aborted[row]
+        if (was_aborted := aborted[row]) is None and reported[row] is None:
+            was_aborted = delivered[row]  # a trigger with no answer
         if reported[row] is None and not was_aborted:
             continue
         if not trial_id:
