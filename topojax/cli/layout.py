@@ -72,6 +72,6 @@ def _describe(block: dict[str, Any]) -> str:
     if not block["swapped"]:
         return "retinotopic, not swapped"
     text = "spatial loss {loss_before:.3f} → {loss_after:.3f} on {images:,} {stimuli}"
-    if block["retinotopy"] is not None:
-        text += "; retinotopy r = {retinotopy:.2f}"
+    if block["retinotopy_after"] is not None:
+        text += "; retinotopy {retinotopy_before:.2f} → {retinotopy_after:.2f}"
     return text.format(**block)

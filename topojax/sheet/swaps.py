@@ -2,7 +2,7 @@
 
 Within a window, swaps leave the means and spreads of correlation r and nearness D as they are,
 so the spatial loss falls as their covariance rises. Summed over all windows, that covariance is
-Σ r·K over pairs of units, for one `coupling` K of their offset. r is a product of two response
+close to Σ r·K over pairs of units, for one `coupling` K of their offset. r is a product of response
 vectors, so one convolution gives what every place offers, and a small product scores many swaps.
 """
 
@@ -49,9 +49,8 @@ def swap_rounds(
         raise InputError(f"A window of {width_mm:g} mm holds too few units. Give a larger width.")
 
     size = next_fast_len(int(side * cells) + 2 + cells, real=True)  # the convolution cannot wrap
-    fixed = jax.device_put(
-        (leading_components(rng, activations), places, coupling(size, cells, width_mm))
-    )
+    kernel = coupling(size, cells, width_mm, side)
+    fixed = jax.device_put((leading_components(rng, activations), places, kernel))
     units = jax.device_put(np.arange(len(sheet), dtype=np.int32))
     while True:
         # Windows and cells move each round, so that their edges leave no mark on the map.
@@ -75,16 +74,18 @@ def leading_components(
     return np.concatenate([_standardised(part).T @ axes for part in parts])
 
 
-def coupling(size: int, cells: int, width_mm: float) -> Float[np.ndarray, "size size"]:
+def coupling(size: int, cells: int, width_mm: float, side: float) -> Float[np.ndarray, "size size"]:
     """K by the offset between two cells; negative offsets count from the end.
 
-    It is nearness less a window's mean nearness, times the share of windows that hold both.
+    It is nearness less a window's mean nearness, times how often a window holds such a pair. A
+    window is `cells` wide, and lies wholly on a sheet that is `side` windows wide.
     """
-    offsets = np.fft.fftfreq(size, cells / size)  # in windows
-    shared = np.maximum(1 - np.abs(offsets), 0)
-    shared = np.outer(shared, shared)
+    offsets = np.minimum(np.arange(size), np.arange(size, 0, -1)) / cells  # in windows
+    in_window = np.maximum(1 - offsets, 0)  # the pairs at each offset, along one axis
+    held = in_window / np.where(in_window > 0, 1 - offsets / side, 1)
     nearness = 1 / (1 + width_mm * np.hypot(offsets[:, None], offsets))
-    return (shared * (nearness - np.average(nearness, weights=shared))).astype(np.float32)
+    mean = np.average(nearness, weights=np.outer(in_window, in_window))
+    return (np.outer(held, held) * (nearness - mean)).astype(np.float32)
 
 
 def swap_gains(

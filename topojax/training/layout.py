@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Float, Int
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from topojax.core.batches import result_array
 from topojax.core.checks import check_key, instance, numpy_rng, whole
@@ -115,21 +115,18 @@ def lay_out(
     for shown, stimuli in ((on_gratings, None), (on_photos, photos)):
         seen = responses(model, stimuli, shown) if shown else {}
         for layer in shown:
-            activations, start_mm = seen.pop(layer), positions_mm[layer].reshape(-1, 2)
-            swaps = swap_rounds(swap_keys[layer], activations, start_mm, blocks[layer]["width_mm"])
+            activations, start_mm = seen.pop(layer), positions_mm[layer]
+            flat_mm = start_mm.reshape(-1, 2)
+            swaps = swap_rounds(swap_keys[layer], activations, flat_mm, blocks[layer]["width_mm"])
             for order in track(islice(swaps, rounds), f"swapping {layer}", rounds):
                 units = np.asarray(order)
-            end_mm = start_mm[np.argsort(units)]
-            blocks[layer] |= {
-                "stimuli": "gratings" if stimuli is None else "photos",
-                "images": len(activations),
-                "loss_before": neighbourhood_loss(activations, start_mm, members[layer]),
-                "loss_after": neighbourhood_loss(activations, end_mm, units[members[layer]]),
-                "retinotopy": _retinotopy(end_mm.reshape(positions_mm[layer].shape)),
-            }
-            # Swaps change who is in a square, and not which places are.
+            blocks[layer]["stimuli"] = "gratings" if stimuli is None else "photos"
+            blocks[layer]["images"] = len(activations)
+            blocks[layer] |= _measures("before", activations, start_mm, members[layer])
+            # Swaps change which units are in a square, and not which places are.
             members[layer] = units[members[layer]]
-            positions_mm[layer] = end_mm.reshape(positions_mm[layer].shape)
+            positions_mm[layer] = flat_mm[np.argsort(units)].reshape(start_mm.shape)
+            blocks[layer] |= _measures("after", activations, positions_mm[layer], members[layer])
 
     summary = {"format": "topojax-layout", "version": FORMAT_VERSION, "image_size": image_size}
     summary |= {"rounds": rounds, "layers": blocks}
@@ -190,7 +187,7 @@ def save_neighbourhoods(members: Mapping[str, Members], folder: PathLike) -> Non
         for layer, units in members.items()
     }
     with new_file(Path(folder, NEIGHBOURHOODS)) as scratch:
-        save_file(small, scratch, {"version": str(FORMAT_VERSION)})
+        scratch.write_bytes(save(small, {"version": str(FORMAT_VERSION)}))
 
 
 def load_neighbourhoods(source: PathLike, model: TDANN) -> dict[str, Members]:
@@ -251,6 +248,15 @@ def _draw_photos(key: jax.Array, images: ImageSet, count: int, layers: Sequence[
     photos = images.take(np.sort(numpy_rng(key).permutation(len(images))[:count]))
     photos.check()
     return photos
+
+
+def _measures(
+    when: str, activations: np.ndarray, positions_mm: np.ndarray, members: Members
+) -> dict[str, float | None]:
+    return {
+        f"loss_{when}": neighbourhood_loss(activations, positions_mm.reshape(-1, 2), members),
+        f"retinotopy_{when}": _retinotopy(positions_mm),
+    }
 
 
 def _retinotopy(positions_mm: Float[np.ndarray, "channel row column 2"]) -> float | None:
