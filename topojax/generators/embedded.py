@@ -84,6 +84,15 @@ class _Block(nnx.Module):
         return x if self.b is None else x + self.b(x, latents)
 
 
+class _ToImage(nnx.Module):
+    def __init__(self, inputs: int, rngs: nnx.Rngs) -> None:
+        self.kernel = nnx.Param(scaled_normal(0.5)(rngs(), (3, 3, inputs, 3)))
+        self.bias = nnx.Param(jnp.zeros(3))
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return 0.5 + 0.5 * jnp.tanh(convolve(x, self.kernel[...]) + self.bias[...])
+
+
 class ClassGAN(nnx.Module):
     """A `Generator` of 128 px images, whose prior is one Gaussian a class."""
 
@@ -102,7 +111,7 @@ class ClassGAN(nnx.Module):
             _Block(inputs, outputs, outputs != WIDTHS[-1], rngs)
             for inputs, outputs in itertools.pairwise(WIDTHS)
         )
-        self.rgb = nnx.Conv(WIDTHS[-1], 3, (3, 3), kernel_init=scaled_normal(0.5), rngs=rngs)
+        self.rgb = _ToImage(WIDTHS[-1], rngs)
 
     def sample(
         self, key: jax.Array, count: int, classes: Sequence[str] | None = None
@@ -138,7 +147,7 @@ class ClassGAN(nnx.Module):
         x = x if dtype is None else x.astype(dtype)
         for block in self.block:
             x = block(x, latents)
-        return 0.5 + 0.5 * jnp.tanh(convolve(x, self.rgb.kernel[...]) + self.rgb.bias)
+        return self.rgb(x)
 
 
 @jax.jit

@@ -62,7 +62,8 @@ class State(NamedTuple):
 def initial_state(key: jax.Array, classes: tuple[str, ...], means: Array, axes: Array) -> State:
     rngs = nnx.Rngs(key)
     generator, critics = ClassGAN(classes, rngs), Critics(len(classes), rngs)
-    generator.class_mean, generator.class_axes = nnx.Variable(means), nnx.Variable(axes)
+    generator.class_mean.set_value(jnp.asarray(means))
+    generator.class_axes.set_value(jnp.asarray(axes))
     moments = ADAM.init(generator), ADAM.init(critics)
     return State(jnp.int32(0), generator, generator, critics, *moments)
 
