@@ -22,6 +22,7 @@ from topojax.maps.patches import find_patches
 from topojax.maps.pinwheels import find_pinwheels
 from topojax.maps.selectivity import Moments, domain_t
 from topojax.maps.summaries import summarise_block, summarise_domain, summarise_orientation
+from topojax.models.resnet import block_shape
 from topojax.sheet.retinotopy import retinotopic_positions
 from topojax.training import measuring
 from topojax_hardware import InputError
@@ -293,11 +294,12 @@ def test_the_command_compares_models(topojax, localiser, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_command_says_when_images_are_generated(topojax, monkeypatch):
-    model = tj.TDANN(nnx.Rngs(0), 32)
-    for layer, positions in zip(model.layers, model.positions_mm, strict=True):
-        positions[...] = retinotopic_positions(jax.random.key(0), layer, *model.shape_of(layer)[:2])
-    monkeypatch.setattr("topojax.models.files.load_model", lambda name: model)
+def test_the_command_says_when_images_are_generated(topojax, model, monkeypatch):
+    shapes = {layer: block_shape(layer, 32)[:2] for layer in model.layers}
+    key = jax.random.key(0)
+    positions = {layer: retinotopic_positions(key, layer, *shapes[layer]) for layer in shapes}
+    small = tj.TDANN.of(model, positions)
+    monkeypatch.setattr("topojax.models.files.load_model", lambda name: small)
     monkeypatch.setattr(measuring, "_generated_domains", measuring._generated_domains.__wrapped__)
     for name, count in (("PHOTOS", 14), ("GENERATED_FACES", 7), ("NEIGHBOURHOODS", 4)):
         monkeypatch.setattr(measuring, name, count)
@@ -305,4 +307,5 @@ def test_the_command_says_when_images_are_generated(topojax, monkeypatch):
     assert status == 0
     assert "faces (7), objects (14), from the embedded generator, since no localiser" in output.out
     assert "14 images from the embedded generator, since no photos" in output.out
-    assert re.search(r"V1 pinwheels +0 \(0\)", output.out)  # its positions were never arranged
+    loss = float(re.findall(r"layer4.1 spatial loss +(\S+)", output.out)[0])
+    assert loss == pytest.approx(0.5, abs=0.02)  # its positions were never arranged

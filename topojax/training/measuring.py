@@ -75,7 +75,7 @@ def measure_maps(
     with stage("Spatial loss"):
         blocks = _blocks(block_key, model, shown)
     tuning = _tuning(model)
-    moments = {}
+    moments: dict[str, Moments] = {}
     for name, members in domains.items():
         with stage(f"Localiser, domain {len(moments) + 1} of {len(domains)}"):
             moments[name] = Moments.of(seen[IT] for seen in _stream(model, members, (IT,)))

@@ -94,7 +94,7 @@ def tuning_curves(
 def selectivity_maps(models: Sequence[Summary], units: Sequence[xr.Dataset]) -> Figure:
     """Each unit's t for each model and domain, on one scale, with the patches."""
     names = list(models[0]["domains"])
-    figure = Figure((2.5 * len(names) + 1.2, 2.6 * len(models) + 0.4), layout="constrained")
+    figure = Figure((2.5 * len(names) + 1.2, 2.8 * len(models) + 0.2), layout="constrained")
     rows = figure.subplots(len(models), len(names), squeeze=False, sharex="row", sharey="row")
     most = max(1, *(np.quantile(np.abs(own.t.values), 0.99) for own in units))
     for row, label, own in zip(rows, _labels(models), units, strict=True):
