@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
+from scipy.linalg import cho_solve
+from scipy.special import expit
 
 from topojax.core.checks import Array, Numbers, floats
 from topojax_hardware import InputError
@@ -137,3 +139,32 @@ def ridge(x: np.ndarray, y: np.ndarray, penalty: float | None = None) -> Ridge:
     error, penalty = min((path.leave_one_out_errors(each).sum(), each) for each in penalties)
     weights = x.T @ path.dual(penalty).astype(x.dtype)
     return Ridge(weights, x_mean, path.y_mean, float(penalty), 1 - error / (path.y**2).sum())
+
+
+class LogisticPosterior(NamedTuple):
+    """Laplace's approximation: a Gaussian whose precision is `root @ root.T`."""
+
+    mode: np.ndarray
+    root: np.ndarray
+    log_evidence: float
+
+
+def bayesian_logistic(design: np.ndarray, yes: np.ndarray, trials: np.ndarray) -> LogisticPosterior:
+    """Logistic regression of `yes` in `trials` a row, with a standard normal prior on weights."""
+
+    def log_joint(weights: np.ndarray) -> float:
+        logits = design @ weights
+        return yes @ logits - trials @ np.logaddexp(0, logits) - weights @ weights / 2
+
+    weights = np.zeros(design.shape[1])
+    while True:
+        p = expit(design @ weights)
+        scaled = design * np.sqrt(trials * p * (1 - p))[:, None]
+        root = np.linalg.cholesky(scaled.T @ scaled + np.eye(len(weights)))
+        slope, now = design.T @ (yes - trials * p) - weights, log_joint(weights)
+        step = cho_solve((root, True), slope)
+        if step @ slope < 1e-6:
+            return LogisticPosterior(weights + step, root, now - np.log(root.diagonal()).sum())
+        while log_joint(weights + step) < now:  # Newton's step can overshoot
+            step /= 2
+        weights = weights + step

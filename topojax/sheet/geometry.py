@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array
+from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
 from topojax.core.batches import overlap
 from topojax.core.checks import Array, Numbers, first, floats, owned, whole
@@ -15,6 +17,8 @@ from topojax_hardware.limits import positive
 
 MAX_GRID_SIDE = 8192
 IMAGES_AT_ONCE = 32
+COLUMNS_A_SIDE = 20
+"""On IT, columns are then 0.5 mm apart."""
 RECORDING_SD_MM = 0.2
 """An electrode averages the units in a Gaussian this wide: half of a Utah array's pitch."""
 
@@ -79,6 +83,12 @@ class Sheet:
         self.check_activations("activations", values)
         self.check_sites(sites)
         return _record(values, self.positions_mm, sites, sd_mm)
+
+    def column_weights(self, side: int = COLUMNS_A_SIDE) -> Float[np.ndarray, "unit column"]:
+        """`activations @ column_weights()` is what `record` gives on a `grid`."""
+        gaps_mm2 = cdist(self.positions_mm, self.grid(side), "sqeuclidean")
+        weights = softmax(-gaps_mm2 / (2 * RECORDING_SD_MM**2), 0)
+        return np.where(weights > 1e-20, weights, 0).astype(np.float32)  # denormals are slow
 
     def record_everywhere(
         self, activations: Float[np.ndarray, "image unit"]
