@@ -6,8 +6,9 @@ sees. The network's forward pass, which both need, is not timed.
 
 import argparse
 import json
+import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -28,17 +29,31 @@ MIN_UNITS, MAX_UNITS, ATTEMPTS = 5, 500, 500
 PHOTOS = 640
 
 
-def row_gain(r: np.ndarray, near: np.ndarray, i: int, j: int) -> float:
-    """Positive just when a swap raises Pearson(r, D) on the rows of i and j; diagonals are 0.
+def pearson_gain(r: np.ndarray, near: np.ndarray, i: int, j: int) -> float:
+    """The published test: Pearson(r, D) on the rows of i and j, after the swap less before it."""
+    rows, before = r.take((i, j), 0), near.take((i, j), 0)
+    after = before[::-1].copy()
+    after[:, i], after[:, j] = after[:, j], after[:, i].copy()
+    rows, before, after = (
+        (each - each.sum() / each.size).ravel() for each in (rows, before, after)
+    )
+    old, new = (rows.dot(each) / math.sqrt(each.dot(each)) for each in (before, after))
+    return (new - old) / (math.sqrt(rows.dot(rows)) or 1)  # two dead units correlate 0
 
-    The swap only reorders those rows of D, so one dot product decides. That is many times as fast
-    as computing the two correlations, which the published code does.
-    """
+
+def product_gain(r: np.ndarray, near: np.ndarray, i: int, j: int) -> float:
+    """The same decision by our algebra: a swap only reorders those rows of D."""
     return (r[i] - r[j]).dot(near[j] - near[i]) + 2 * r.item(i, j) * near.item(i, j)
 
 
-def published_swaps(
-    activations: np.ndarray, places_mm: np.ndarray, width_mm: float
+BASELINES = {
+    "NumPy, one swap at a time, as published": pearson_gain,
+    "NumPy, one swap at a time, scored by one dot product": product_gain,
+}
+
+
+def one_at_a_time(
+    activations: np.ndarray, places_mm: np.ndarray, width_mm: float, gain: Callable[..., float]
 ) -> Iterator[np.ndarray]:
     """Which unit is at each place, after each random window."""
     rng, units = np.random.default_rng(0), np.arange(len(places_mm))
@@ -60,7 +75,7 @@ def published_swaps(
         np.fill_diagonal(r, 0)
         np.fill_diagonal(near, 0)
         for i, j in rng.integers(len(inside), size=(ATTEMPTS, 2)).tolist():
-            if row_gain(r, near, i, j) > 0:
+            if gain(r, near, i, j) > 0:
                 r[i], r[j] = r[j], r[i].copy()
                 r[:, i], r[:, j] = r[:, j], r[:, i].copy()
                 members[i], members[j] = members[j], members[i]
@@ -89,33 +104,35 @@ def compare(
     def ours() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         return timed(swap_rounds(jax.random.key(0), activations, places_mm, width_mm))
 
-    baseline = enumerate(timed(published_swaps(activations, places_mm, width_mm)), 1)
     first_call = ((loss(units), spent) for units, spent in islice(ours(), ROUNDS))
     trace: list[tuple[float, np.ndarray]] = []
-    for budget_s in sorted(budgets_s):
-        windows, (units, theirs) = next(step for step in baseline if step[1][1][1] >= budget_s)
-        level = loss(units)
-        while not (trace and trace[-1][0] <= level) and (step := next(first_call, None)):
-            trace.append(step)
-        reached, cold = trace[-1]
-        warm = np.median([list(islice(ours(), len(trace)))[-1][1] for _ in range(3)], axis=0)
-        ratios = theirs * (reached <= level)  # a loss that we do not reach counts as 0
-        yield {
-            "name": f"layout of {len(places_mm):,} units to a loss of {level:.3f}",
-            "ratio": ratios[0] / warm[0],
-            "baseline": "NumPy, one swap at a time",
-            "ratio_with_compilation": ratios[0] / cold[0],
-            "cpu_time_ratio": ratios[1] / warm[1],
-            "loss": reached,
-            "rounds": len(trace),
-            "seconds": warm[0],
-            "compilation_s": cold[0] - warm[0],
-            "cpu_seconds": warm[1],
-            "baseline_loss": level,
-            "baseline_windows": windows,
-            "baseline_seconds": theirs[0],
-            "baseline_cpu_seconds": theirs[1],
-        }
+    for name, gain in BASELINES.items():
+        baseline = enumerate(timed(one_at_a_time(activations, places_mm, width_mm, gain)), 1)
+        for budget_s in sorted(budgets_s):
+            windows, (units, theirs) = next(step for step in baseline if step[1][1][1] >= budget_s)
+            level = loss(units)
+            while all(each > level for each, _ in trace) and (step := next(first_call, None)):
+                trace.append(step)
+            rounds = next((n for n, (each, _) in enumerate(trace, 1) if each <= level), ROUNDS)
+            reached, cold = trace[rounds - 1]
+            warm = np.median([list(islice(ours(), rounds))[-1][1] for _ in range(3)], axis=0)
+            matched = theirs * (reached <= level)  # a loss that we do not reach counts as 0
+            yield {
+                "name": f"layout of {len(places_mm):,} units to a loss of {level:.3f}",
+                "baseline": name,
+                "ratio": matched[0] / warm[0],
+                "ratio_with_compilation": matched[0] / cold[0],
+                "cpu_time_ratio": matched[1] / warm[1],
+                "loss": reached,
+                "rounds": rounds,
+                "seconds": warm[0],
+                "compilation_s": cold[0] - warm[0],
+                "cpu_seconds": warm[1],
+                "baseline_loss": level,
+                "baseline_windows": windows,
+                "baseline_seconds": theirs[0],
+                "baseline_cpu_seconds": theirs[1],
+            }
 
 
 def main() -> None:
@@ -141,7 +158,7 @@ def main() -> None:
         width_mm = tile_mm(layer, model.shape_of(layer)[1])
         for row in compare(activations, places_mm, width_mm, options.budgets):
             results.append(row | {"layer": layer, "stimuli": options.images or "gratings"})
-            print(results[-1])
+            print(json.dumps(results[-1]))
         scratch.write_text(json.dumps(results, indent=1) + "\n")
 
 

@@ -281,11 +281,12 @@ def test_the_benchmark_and_its_baseline(tmp_path, monkeypatch):
             np.corrcoef(r[pair][others], nearness(each)[pair][others])[0, 1]
             for each in (places, swapped)
         )
-        assert (script["row_gain"](r, nearness(places), *pair) > 0) == (after > before)
+        for gain in script["BASELINES"].values():
+            assert (gain(r, nearness(places), *pair) > 0) == (after > before)
 
     options = f"--out {tmp_path / 'rows.json'} --image-size 32 --budgets 0.02"
     monkeypatch.setattr(sys, "argv", ["layout.py", *options.split()])
     script["main"]()
-    (row,) = json.loads((tmp_path / "rows.json").read_text())
-    assert row["baseline_loss"] < 0.5 and row["loss"] < 0.5
-    assert (row["ratio"] > 0) == (row["loss"] <= row["baseline_loss"])
+    rows = json.loads((tmp_path / "rows.json").read_text())
+    assert [row["baseline"] for row in rows] == list(script["BASELINES"])
+    assert all((row["ratio"] > 0) == (row["loss"] <= row["baseline_loss"]) for row in rows)

@@ -99,7 +99,7 @@ def swap_gains(
     spectrum = jnp.fft.rfft2(sums, axes=(0, 1)) * jnp.fft.rfft2(kernel).real[..., None]
     field = jnp.fft.irfft2(spectrum, kernel.shape, axes=(0, 1))
 
-    def over_staying(offers: jax.Array) -> jax.Array:
+    def over_staying(offers: Array) -> jax.Array:
         fit = jnp.einsum("gic,gjc->gij", responses, offers)
         return fit - jnp.diagonal(fit, axis1=1, axis2=2)[..., None]
 
