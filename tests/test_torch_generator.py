@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from toys import FEATURES, ToyGenerator, ToyModel
 
 import topojax as tj
 from topojax.core.batches import overlap
@@ -12,6 +11,7 @@ from topojax.data.weights import fingerprint
 from topojax.generators.pytorch import TorchGenerator
 from topojax.models.reference import default_activation_per_hz
 from topojax_hardware import InputError
+from toys import FEATURES, ToyGenerator, ToyModel
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.slow

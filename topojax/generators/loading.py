@@ -1,18 +1,23 @@
 """A generator from its name, folder or file."""
 
 from pathlib import Path
+from typing import overload
 
 from topojax.core.checks import instance
 from topojax.data.weights import WeightFile
 from topojax.generators import biggan_weights
 from topojax.generators.biggan import BigGAN
-from topojax.generators.embedded import ClassGAN, load_class_gan
+from topojax.generators.embedded import FILE_NAME, ClassGAN, load_class_gan
 from topojax_hardware import InputError
 from topojax_hardware.files import PathLike
 
-FILE_NAMES = ("generator.safetensors", biggan_weights.WEIGHTS_NAME)
+FILE_NAMES = (FILE_NAME, biggan_weights.WEIGHTS_NAME)
 
 
+@overload
+def load_generator() -> ClassGAN: ...
+@overload
+def load_generator(source: PathLike = ..., sha256: str | None = None) -> ClassGAN | BigGAN: ...
 def load_generator(source: PathLike = "embedded", sha256: str | None = None) -> ClassGAN | BigGAN:
     """The embedded generator, "biggan-deep-128", -256 or -512, or one from a file or folder.
 
@@ -31,7 +36,7 @@ def load_generator(source: PathLike = "embedded", sha256: str | None = None) -> 
                 f"{' or '.join(FILE_NAMES)}."
             )
         source = files[0]
-    file = WeightFile(source, FILE_NAMES[0])
+    file = WeightFile(source, FILE_NAME)
     if sha256 is not None:
         biggan_weights.check_sha256(file.path, sha256, str(file.path), "Copy it again.")
     if biggan_weights.EMBEDDINGS in file:
