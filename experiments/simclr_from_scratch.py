@@ -18,6 +18,18 @@ from topojax.viz.training import training_curves
 from topojax_hardware.files import new_file
 
 HELD_OUT_EVERY = 5
+# The paper's SGD idles near chance for its first hundred steps, which a short run cannot spare. The
+# milder augmentations are those that SimCLR is usually given for small images.
+SHORT_RUN = {
+    "optimizer": "adam",
+    "learning_rate": 7e-4,
+    "warmup_share": 0.05,
+    "temperature": 0.2,
+    "min_crop_area": 0.2,
+    "colour_jitter": (0.4, 0.4, 0.4, 0.1),
+    "blur_probability": 0,
+    "checkpoint_every": 50,
+}
 
 
 def split(source: Path, out: Path) -> tuple[Path, Path]:
@@ -38,12 +50,12 @@ def main() -> None:
     parser.add_argument("more", type=Path, nargs="*", help="more images to train on")
     parser.add_argument("--layout", required=True, help="from topojax layout --image-size 64")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--batch-size", type=int, default=64)
     options = parser.parse_args()
     seen, unseen = split(options.labelled, options.out)
     recipe = {key: vars(options)[key] for key in ("layout", "steps", "batch_size")}
-    recipe |= {"images": [seen, *options.more], "checkpoint_every": 50}
+    recipe |= {"images": [seen, *options.more], **SHORT_RUN}
 
     models, curves = {}, {}
     for alpha in (0.25, 0):

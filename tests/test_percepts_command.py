@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -53,13 +54,16 @@ def test_running_sums_give_d_prime(preferred, others, batch):
 @pytest.mark.parametrize(
     "layout", ["{0}/{1}.png", "fLoc/stimuli/{0}/x{1}.PNG", "{0}-{1}.png", "all/{0} ({1}).png"]
 )
-def test_every_layout_gives_the_same_map(tmp_path, monkeypatch, layout, zipped):
-    monkeypatch.setattr("topojax.models.tdann.READ_AT_ONCE", 4)
+def test_every_layout_gives_the_same_map(tmp_path, layout, zipped):
     path = tmp_path / "set"
     levels = write_images(path, laid_out("Adult child car word scrambled", layout))
     photos = Localiser.open(shutil.make_archive(path, "zip", path) if zipped else path)
     assert (photos.face_categories, photos.left_out) == (("adult", "child"), ("scrambled",))
-    found = photos.d_prime(lambda images: images[:, 0, 0])
+
+    def stream(images):
+        return [{"layer4.1": part} for part in np.split(images.read(4)[:, 0, 0] / 255, [4])]
+
+    found = photos.d_prime(SimpleNamespace(stream=stream))
     np.testing.assert_allclose(found, d_prime(levels[:6], levels[6:12]), rtol=1e-5)
 
 

@@ -5,7 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from topojax.cli import analyze, array, convert, lab, layout, maps, percepts, simulate, train
+from topojax.cli import (
+    analyze,
+    array,
+    convert,
+    lab,
+    layout,
+    maps,
+    perceptography,
+    percepts,
+    simulate,
+    train,
+)
 from topojax.cli import options as opt
 from topojax_hardware import InputError, Limits, __version__
 from topojax_hardware.errors import run_command
@@ -13,7 +24,19 @@ from topojax_hardware.export import cli as export
 from topojax_hardware.rig import Rig
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for _commands in (lab, array, percepts, simulate, export, analyze, layout, train, maps, convert):
+for _commands in (
+    lab,
+    array,
+    percepts,
+    simulate,
+    export,
+    analyze,
+    perceptography,
+    layout,
+    train,
+    maps,
+    convert,
+):
     app.add_typer(_commands.app)
 
 Folder = Annotated[

@@ -87,7 +87,12 @@ Grid = Annotated[
 
 PlainSeed = Annotated[int, typer.Option("--seed", help="Seeds every random draw.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
-Generator = Annotated[str, option("Model", "A folder with a generator's weights.", metavar="PATH")]
+Generator = Annotated[
+    str,
+    option(
+        "Model", "A folder or a file of weights, or biggan-deep-128, -256 or -512.", metavar="PATH"
+    ),
+]
 ArrayLayer = Annotated[
     str, option("Model", "The block that the array lies on; layer4.1 is IT.", metavar="NAME")
 ]
@@ -111,6 +116,15 @@ def numbers(option: str, text: str) -> tuple[float, ...]:
     if not all(map(math.isfinite, values)):
         raise InputError(f"{option} is {text}. Give finite numbers.")
     return values
+
+
+def names(option: str, text: str | None) -> list[str] | None:
+    """The words in a list such as "panda,rooster"."""
+    if text is None:
+        return None
+    if not (found := [name.strip() for name in text.split(",") if name.strip()]):
+        raise InputError(f"{option} is {text!r}. Give names with commas between.")
+    return found
 
 
 def site(option: str, text: str) -> tuple[float, ...]:

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import typer
 
 from topojax.cli import options as opt
-from topojax_hardware import InputError
 from topojax_hardware.files import new_entries
 
 app = typer.Typer()
@@ -52,8 +51,8 @@ def percepts(
 ) -> None:
     """Picture what a subject may see under stimulation of a face patch. Simulated; no doses."""
     parsed: dict[str, Any] = {
-        "classes": _names("--classes", classes),
-        "faces": _names("--faces", faces),
+        "classes": opt.names("--classes", classes),
+        "faces": opt.names("--faces", faces),
         "currents_ua": None if current is None else opt.numbers("--current", current),
         "site_mm": None if site is None else opt.site("--site", site),
         "mode": mode or "additive",
@@ -82,11 +81,3 @@ def percepts(
     (x_mm, y_mm), d_prime = stimulated["site_mm"], stimulated["face_d_prime"]
     print(f"Simulated stimulation at ({x_mm:.2f}, {y_mm:.2f}) mm, where face d′ is {d_prime:.2f}.")
     print(f"Report: {out / 'report.html'}")
-
-
-def _names(option: str, text: str | None) -> list[str] | None:
-    if text is None:
-        return None
-    if not (names := [name.strip() for name in text.split(",") if name.strip()]):
-        raise InputError(f"{option} is {text!r}. Give names with commas between.")
-    return names

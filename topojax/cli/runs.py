@@ -137,7 +137,7 @@ def _print_study(out: Path, study: Study) -> None:
     _print_layout(study.setup.task)
     for contact in study.plan.conditions[0].contacts:
         channel = "" if contact.channel is None else f"channel {contact.channel} "
-        print(f"Stimulate {channel}at {_describe(contact.site_mm, **contact.dose)}")
+        print(f"Stimulate {channel}at {_describe(contact.site_mm or (), **contact.dose)}")
     for name, predicted in study.predictions.items():
         accuracy = f"sham accuracy {predicted.sham_accuracy:.1%}"
         print(f"  {name:<10} simulated ΔAUC {predicted.delta_auc:6.3f}, {accuracy}")

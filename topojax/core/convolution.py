@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import einops
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -31,6 +32,15 @@ _FROM_PIXELS, _FROM_TAPS, _TO_PIXELS = (
     for matrix in (np.linalg.inv(_evaluation(TILE + 2)).T, _evaluation(3), _evaluation(TILE).T)
 )
 
+# Doubling an image's pixels and then applying 3 taps equals 2 taps on the image itself, with one
+# pair for odd and one for even output pixels: (output phase, merged tap, original tap).
+MERGED_TAPS = np.array([[[1, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 1]]], np.float32)
+
+
+def scaled_normal(gain: float = 1.0) -> nnx.Initializer:
+    """Random weights that multiply the size of their input by `gain`."""
+    return nnx.initializers.variance_scaling(gain**2, "fan_in", "normal")
+
 
 def convolve(
     x: jax.Array, kernel: jax.Array, padding: Padding | None = None, stride: int = 1
@@ -38,6 +48,16 @@ def convolve(
     """By a `(height, width, in, out)` kernel, with half of it as padding unless that is given."""
     padding = (len(kernel) // 2,) * 2 if padding is None else padding
     return (_on_cpu if on_cpu() else _by_xla)(x, kernel.astype(x.dtype), padding, stride)
+
+
+def upsample_and_convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Nearest-neighbour doubling, then a 3 × 3 convolution, in 4/9 of the multiplications."""
+    taps = MERGED_TAPS.astype(x.dtype)
+    merged = jnp.einsum("pah,qbw,hwio->abipqo", taps, taps, kernel, precision=EXACT)
+    # Padding inside the convolution would make its gradient much slower on a CPU.
+    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    phases = convolve(padded, merged.reshape(*merged.shape[:3], -1), padding=(0, 0))
+    return einops.rearrange(phases, "n h w (p q c) -> n (h p) (w q) c", p=2, q=2)[:, 1:-1, 1:-1]
 
 
 def _by_xla(x: jax.Array, kernel: jax.Array, padding: Padding, stride: int) -> jax.Array:

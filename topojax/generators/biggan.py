@@ -16,7 +16,7 @@ from topojax.core.batches import on_cpu, scan_batches
 from topojax.core.checks import Array, check_key, floats, namespace, whole
 from topojax.core.convolution import convolve
 from topojax.core.numerics import EXACT
-from topojax.generators.embedded import SAMPLED_AT_ONCE, _upsample_and_convolve
+from topojax.generators.embedded import SAMPLED_AT_ONCE, upsample_and_convolve
 from topojax.generators.protocol import checked_mix
 from topojax_hardware import InputError
 
@@ -59,7 +59,7 @@ class _Conv(nnx.Module):
         self.upsample = upsample
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        x = (_upsample_and_convolve if self.upsample else convolve)(x, self.kernel[...])
+        x = (upsample_and_convolve if self.upsample else convolve)(x, self.kernel[...])
         return x + self.bias[...]
 
 

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
-import einops
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +13,7 @@ from jaxtyping import Float
 from safetensors.numpy import save
 
 from topojax.core.checks import Array, check_key, namespace, one_of, whole
-from topojax.core.convolution import convolve
+from topojax.core.convolution import convolve, upsample_and_convolve
 from topojax.core.numerics import EXACT
 from topojax.data.weights import WeightFile, build
 from topojax.generators.protocol import checked_mix
@@ -29,25 +28,6 @@ NORM_GROUPS = 8
 SAMPLED_AT_ONCE = 256  # one size, so that a new count compiles nothing
 FACE_CLASSES = ("Faces", "Faces_easy")
 
-# Doubling an image's pixels and then applying 3 taps equals 2 taps on the image itself, with one
-# pair for odd and one for even output pixels: (output phase, merged tap, original tap).
-MERGED_TAPS = np.array([[[1, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 1]]], np.float32)
-
-
-def scaled_normal(gain: float = 1.0) -> nnx.Initializer:
-    """Random weights that multiply the size of their input by `gain`."""
-    return nnx.initializers.variance_scaling(gain**2, "fan_in", "normal")
-
-
-def _upsample_and_convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Nearest-neighbour doubling, then a 3 × 3 convolution, in 4/9 of the multiplications."""
-    taps = MERGED_TAPS.astype(x.dtype)
-    merged = jnp.einsum("pah,qbw,hwio->abipqo", taps, taps, kernel, precision=EXACT)
-    # Padding inside the convolution would make its gradient much slower on a CPU.
-    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    phases = convolve(padded, merged.reshape(*merged.shape[:3], -1), padding=(0, 0))
-    return einops.rearrange(phases, "n h w (p q c) -> n (h p) (w q) c", p=2, q=2)[:, 1:-1, 1:-1]
-
 
 class _StyledConv(nnx.Module):
     """A 3 × 3 convolution, group norm, a scale and shift from the latent, and SiLU."""
@@ -61,7 +41,7 @@ class _StyledConv(nnx.Module):
 
     def __call__(self, x: jax.Array, latents: jax.Array) -> jax.Array:
         scale, shift = jnp.split(self.style(latents), 2, -1)
-        y = (_upsample_and_convolve if self.upsample else convolve)(x, self.kernel[...])
+        y = (upsample_and_convolve if self.upsample else convolve)(x, self.kernel[...])
         y = y.astype(scale.dtype)  # a variance needs more bits than bfloat16 has
 
         def group_mean(values: jax.Array) -> jax.Array:

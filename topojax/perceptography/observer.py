@@ -118,7 +118,7 @@ class Observer:
         return np.stack([shown - frames, lit - frames]) @ self.columns / self.activation_per_hz
 
     def p_report(self, frames: Numbers, shown: Numbers) -> Float[np.ndarray, "stimulated image"]:
-        """The chance of "stimulated" for images in [0, 1], each between its frame or one for all."""
+        """The chance of "stimulated" for images in [0, 1], with one frame or one each."""
         seen = (np.asarray(self.model(images)) for images in (frames, shown))
         return self.readout.p_report(self.change_hz(*seen))
 

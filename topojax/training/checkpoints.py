@@ -43,6 +43,6 @@ class Checkpoints:
         except Exception as error:  # Orbax and its storage library raise many kinds
             raise InputError(
                 f"The checkpoint {self._folder / str(self.latest)} cannot be read "
-                f"({str(error):.200}). Move it away to resume from the one before it."
+                f"({error!s:.200}). Move it away to resume from the one before it."
             ) from None
         return jax.tree.unflatten(structure, restored)

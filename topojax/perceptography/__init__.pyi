@@ -1,0 +1,12 @@
+from .asking import next_day as next_day
+from .asking import start as start
+from .climbing import direct_perceptogram as direct_perceptogram
+from .climbing import recreate as recreate
+from .davinci import DaVinci as DaVinci
+from .history import History as History
+from .observer import Observer as Observer
+from .records import Settings as Settings
+from .simulating import run_search as run_search
+from .simulating import simulate as simulate
+from .store import Store as Store
+from .studio import Studio as Studio

@@ -1,0 +1,164 @@
+"""All that has been asked and answered in a search, and what follows from it."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+import pandas as pd
+from scipy.stats import hypergeom
+
+from topojax.perceptography.records import Day, Picture, Reply, Settings, Slot
+
+CONFIRMING_TRIALS, CONFIRMING_ALARMS = 40, 24
+CONTROL_P = 0.001
+"""A subject that guesses has 24 alarms in 40 one time in seven, so the winner must also beat the
+random images among which it was shown, by Fisher's test."""
+
+
+class Tally(NamedTuple):
+    """For each picture, its answered trials between its own seed image."""
+
+    unstimulated: np.ndarray
+    false_alarms: np.ndarray
+    stimulated: np.ndarray
+    hits: np.ndarray
+
+
+class Confirmation(NamedTuple):
+    """A candidate's fresh unstimulated trials, beside those of the random images in its round."""
+
+    round: int
+    picture: int
+    trials: int
+    false_alarms: int
+    random_false_alarms: int
+    verdict: Literal["confirmed", "failed", "open"]
+
+
+@dataclass(frozen=True)
+class History:
+    """Day 0 holds the seed images. Replies stand in the order in which they were recorded."""
+
+    settings: Settings
+    days: tuple[Day, ...]
+    replies: tuple[Reply, ...] = ()
+
+    @functools.cached_property
+    def pictures(self) -> pd.DataFrame:
+        """A row a picture, with its round and its `family`: the ancestor that has no parent."""
+        table = self._by_round("pictures", Picture).astype({"parent": "Int64"})
+        family = np.arange(len(table))
+        for child, parent in table["parent"].dropna().items():
+            family[child] = family[parent]
+        return table.assign(family=family)
+
+    @functools.cached_property
+    def slots(self) -> pd.DataFrame:
+        numbers = dict.fromkeys(("picture", "frame", "stimulated"), int)
+        return self._by_round("slots", Slot).astype(numbers)
+
+    def _by_round(self, field: str, kind: Any) -> pd.DataFrame:
+        groups = [getattr(day, field) for day in self.days]
+        rows = [msgspec.structs.astuple(each) for group in groups for each in group]
+        rounds = np.cumsum([bool(day.slots) for day in self.days]).repeat(list(map(len, groups)))
+        return pd.DataFrame(rows, columns=kind.__struct_fields__).assign(round=rounds)
+
+    @property
+    def rounds(self) -> int:
+        return sum(bool(day.slots) for day in self.days)
+
+    @functools.cached_property
+    def trials(self) -> pd.DataFrame:
+        """A row for each answer: its `day`, `slot` and `reported`, and its slot's columns."""
+        rows = [
+            (reply.day, self.days[reply.day].schedule[reply.trial], reply.reported)
+            for reply in self.replies
+            if reply.reported is not None
+        ]
+        return pd.DataFrame(rows, columns=["day", "slot", "reported"], dtype=int).join(
+            self.slots, "slot"
+        )
+
+    @functools.cached_property
+    def searched(self) -> pd.DataFrame:
+        """The trials that a method costs: all but those of a control after the search."""
+        controls = self.slots.query("purpose == 'control'")["round"]
+        return self.trials[~self.trials["round"].isin(controls)]
+
+    @functools.cached_property
+    def tally(self) -> Tally:
+        counts = []
+        for stimulated in (0, 1):
+            own = self.searched[self.searched["stimulated"] == stimulated]
+            for weights in (None, own["reported"]):
+                counts.append(np.bincount(own["picture"], weights, len(self.pictures)).astype(int))
+        return Tally(*counts)
+
+    @functools.cached_property
+    def confirmations(self) -> list[Confirmation]:
+        asked = self.slots.query("purpose == 'confirm'").drop_duplicates("round")
+        return [self._confirmation(*map(int, row)) for row in asked[["round", "picture"]].values]
+
+    def _confirmation(self, round: int, picture: int) -> Confirmation:
+        fresh = self.trials[(self.trials["round"] == round) & (self.trials["stimulated"] == 0)]
+        own, random = (
+            fresh.loc[fresh["purpose"] == purpose, "reported"].head(CONFIRMING_TRIALS)
+            for purpose in ("confirm", "dilute")
+        )
+        alarms, chance = int(own.sum()), int(random.sum())
+        found = functools.partial(Confirmation, round, picture, len(own), alarms, chance)
+        if len(own) - alarms > CONFIRMING_TRIALS - CONFIRMING_ALARMS:
+            return found("failed")
+        if min(len(own), len(random)) < CONFIRMING_TRIALS:
+            return found("open")
+        p = hypergeom.sf(alarms - 1, 2 * CONFIRMING_TRIALS, alarms + chance, CONFIRMING_TRIALS)
+        return found("confirmed" if p < CONTROL_P else "failed")
+
+    @property
+    def winner(self) -> Confirmation | None:
+        return next((each for each in self.confirmations if each.verdict == "confirmed"), None)
+
+    @property
+    def untested(self) -> np.ndarray:
+        """Which pictures have had no confirmation. None gets a second try."""
+        return ~np.isin(self.pictures.index, [each.picture for each in self.confirmations])
+
+    @functools.cached_property
+    def waiting(self) -> pd.DataFrame:
+        """The slots that are still wanted, aborted or not yet run."""
+        left = self.slots.drop(self.trials["slot"].unique())
+        if self.winner:
+            return left[left["round"] > self.winner.round]
+        decided = [each.round for each in self.confirmations if each.verdict != "open"]
+        return left[~left["round"].isin(decided)]
+
+    @property
+    def unrecorded_day(self) -> int | None:
+        """The last day, if no showing of it has been recorded."""
+        last = len(self.days) - 1
+        return last if last and all(reply.day != last for reply in self.replies) else None
+
+    def summary(self) -> dict[str, Any]:
+        random = self.searched[self.searched["picture"].map(self.pictures["origin"]) == "random"]
+        rates = random.groupby("stimulated")["reported"].mean()
+        winner = self.winner
+        return {
+            "format": "topojax-perceptography-summary",
+            "version": 1,
+            "method": self.settings.method,
+            "confirmed": winner is not None,
+            "confirmed_false_alarm_rate": winner and winner.false_alarms / winner.trials,
+            "perceptogram": winner and winner.picture,
+            "trials": len(self.searched),
+            "control_trials": len(self.trials) - len(self.searched),
+            "aborted": len(self.replies) - len(self.trials),
+            "waiting": len(self.waiting),
+            "days": len(self.days) - 1,
+            "rounds": self.rounds,
+            "pictures": len(self.pictures),
+            "random_false_alarm_rate": rates.get(0),
+            "random_hit_rate": rates.get(1),
+            "confirmations": [each._asdict() for each in self.confirmations],
+        }

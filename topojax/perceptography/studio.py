@@ -1,0 +1,62 @@
+"""The networks of a search, checked to be the ones that it began with."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from topojax.data.weights import fingerprint
+from topojax.generators.loading import load_generator
+from topojax.models.files import load_model
+from topojax.models.resnet import IT
+from topojax.models.tdann import TDANN
+from topojax.models.vgg import load_vgg16
+from topojax.perceptography.davinci import DaVinci
+from topojax.perceptography.store import Store
+from topojax_hardware import InputError
+
+
+class Studio:
+    """Networks are loaded on first use from where the settings say, unless they are given."""
+
+    def __init__(self, store: Store, generator: Any = None, model: TDANN | None = None) -> None:
+        self.store, self._generator, self._model = store, generator, model
+        self.settings = store.history.settings
+
+    @functools.cached_property
+    def model(self) -> TDANN:
+        return self._checked("model", self._model or load_model(self.settings.model))
+
+    @functools.cached_property
+    def davincis(self) -> list[DaVinci]:
+        """One for each seed image, over that image as it is shown."""
+        generator = self._generator or load_generator(self.settings.generator)
+        seeds = range(self.settings.seed_images)
+        pairs = zip(self.store.rows("genes", seeds), self.store.images(seeds), strict=True)
+        self._checked("generator", generator)
+        return [DaVinci(generator, genes, image) for genes, image in pairs]
+
+    def key(self, round: int) -> jax.Array:
+        return jax.random.fold_in(jax.random.key(self.settings.seed), round)
+
+    def features(self, images: np.ndarray) -> Float[np.ndarray, "image feature"]:
+        """What Ahab compares images by: VGG-16's features, or the model's channel means in IT."""
+        if self.settings.features == "vgg16":
+            return np.asarray(self._vgg(images))
+        seen = np.asarray(self.model(images))
+        return seen.reshape(len(seen), self.model.shape_of(IT)[0], -1).mean(-1)
+
+    @functools.cached_property
+    def _vgg(self) -> Callable[[np.ndarray], Any]:
+        return load_vgg16()
+
+    def _checked(self, name: str, network: Any) -> Any:
+        if fingerprint(network) != self.settings.hashes[name]:
+            raise InputError(
+                f"The {name} at {getattr(self.settings, name)} is not the one that "
+                f"{self.store.folder} began with. Put that one back."
+            )
+        return network
