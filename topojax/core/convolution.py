@@ -37,11 +37,6 @@ _FROM_PIXELS, _FROM_TAPS, _TO_PIXELS = (
 MERGED_TAPS = np.array([[[1, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 1]]], np.float32)
 
 
-def scaled_normal(gain: float = 1.0) -> nnx.Initializer:
-    """Random weights that multiply the size of their input by `gain`."""
-    return nnx.initializers.variance_scaling(gain**2, "fan_in", "normal")
-
-
 def convolve(
     x: jax.Array, kernel: jax.Array, padding: Padding | None = None, stride: int = 1
 ) -> jax.Array:

@@ -29,6 +29,11 @@ SAMPLED_AT_ONCE = 256  # one size, so that a new count compiles nothing
 FACE_CLASSES = ("Faces", "Faces_easy")
 
 
+def scaled_normal(gain: float = 1.0) -> nnx.Initializer:
+    """Random weights that multiply the size of their input by `gain`."""
+    return nnx.initializers.variance_scaling(gain**2, "fan_in", "normal")
+
+
 class _StyledConv(nnx.Module):
     """A 3 × 3 convolution, group norm, a scale and shift from the latent, and SiLU."""
 

@@ -27,16 +27,16 @@ def survivors(tally: Tally) -> np.ndarray:
 
 def nominee(history: History) -> int | None:
     """The best image of the best family with 60% of false alarms over 12 presentations or more."""
-    tally, best = history.tally, (0.0, None)
+    tally, best, best_rate = history.tally, None, 0.0
     for parent, children in history.pictures.groupby("parent").groups.items():
         family = np.array([parent, *children])
         shown = tally.unstimulated[family].sum()
         family_rate = tally.false_alarms[family].sum() / max(shown, 1)
         family = family[history.untested[family]]
         passes = shown >= STOP_PRESENTATIONS and family_rate >= STOP_RATE
-        if passes and len(family) and family_rate > best[0]:
-            best = family_rate, int(family[_expected_rate(tally)[family].argmax()])
-    return best[1]
+        if passes and len(family) and family_rate > best_rate:
+            best, best_rate = int(family[_expected_rate(tally)[family].argmax()]), family_rate
+    return best
 
 
 def propose(key: jax.Array, studio: Studio, round: Round) -> None:

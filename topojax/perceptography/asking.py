@@ -155,7 +155,8 @@ def _draw(
     """Write a day's new pictures and their genes, and what a model makes of them if it is given."""
     (folder / "images").mkdir(parents=True)
     np.save(folder / "genes.npy", genes)
-    seeds, activity = np.array([each.seed for each in day.pictures]), {}
+    seeds = np.array([each.seed for each in day.pictures])
+    activity: dict[int, np.ndarray] = {}
     groups = [np.flatnonzero(seeds == seed) for seed in np.unique(seeds)]
     parts = [
         part
@@ -166,7 +167,8 @@ def _draw(
         with quiet():
             pixels = to_8_bit(render(davincis[seeds[rows[0]]], genes[rows]))
             if model is not None:
-                activity.update(zip(rows, np.float16(model(pixels / np.float32(255))), strict=True))
+                seen = np.asarray(model(pixels / np.float32(255)), np.float16)
+                activity.update(zip(rows, seen, strict=True))
         for row, image in zip(rows, pixels, strict=True):
             Image.fromarray(image).save(folder / image_name(first + row))
     if activity:

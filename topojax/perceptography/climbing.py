@@ -123,8 +123,8 @@ def recreate(
     for layer_key in layer_keys:
         pool = davinci.sample(layer_key, 128)
         drawing = _best_drawing(davinci, pool, 2, steps, _closeness, goal, start_error)
-        *layer, _ = davinci.parts(drawing.genes)
-        davinci = DaVinci.of(generator, Parts(*layer, np.zeros((), np.float32)).genes())
+        below = davinci.parts(drawing.genes)._replace(opacity=np.zeros((), np.float32))
+        davinci = DaVinci.of(generator, below.genes())
     return drawing
 
 
@@ -141,7 +141,7 @@ def _best_drawing(
     shared: Any,
     start_error: float,
 ) -> Drawing:
-    scores = np.asarray(score(shared, render(davinci, pool), None))
+    scores = np.asarray(score(shared, jnp.asarray(render(davinci, pool)), None))
     best = pool[np.argsort(-scores)[:starts]]
     genes, values = climb(davinci, best, score, shared, None, whole("steps", steps))
     winner = genes[values.argmax()]

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtr
 
-from topojax.core.checks import Numbers, numpy_rng
+from topojax.core.checks import Array, Numbers, numpy_rng
 from topojax.core.progress import stage
 from topojax.models.reference import default_activation_per_hz
 from topojax.models.resnet import IT
@@ -109,7 +109,7 @@ class Observer:
         )
 
     def change_hz(
-        self, frames: Float[np.ndarray, "image unit"], shown: Float[np.ndarray, "image unit"]
+        self, frames: Float[Array, "image unit"], shown: Float[Array, "image unit"]
     ) -> Float[np.ndarray, "stimulated image column"]:
         """Its columns' change from the framing image to the one shown, without and with light."""
         shown = shown if self.sees_images else np.broadcast_to(frames, shown.shape)

@@ -22,7 +22,7 @@ DAY = "day.json"
 
 
 class Store:
-    """`history` is read on opening and on entering `writing`, and follows this store's additions."""
+    """`history` is read on opening and on entering `writing`, and follows what is added here."""
 
     def __init__(self, folder: PathLike) -> None:
         self.folder = Path(folder)
@@ -62,7 +62,7 @@ class Store:
 
     def images(self, pictures: Iterable[int]) -> np.ndarray:
         """In [0, 1], exactly as they were shown."""
-        return np.stack([read_image(self.image_path(each)) for each in pictures]) / np.float32(255)
+        return np.array([read_image(self.image_path(each)) for each in pictures]) / np.float32(255)
 
     def rows(self, name: str, pictures: Sequence[int] | np.ndarray | None = None) -> np.ndarray:
         """The "genes" or the "activity" of `pictures`, or of all."""

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from topojax.core.checks import Array
 from topojax.data.weights import fingerprint
 from topojax.generators.loading import load_generator
 from topojax.models.files import load_model
@@ -42,7 +43,7 @@ class Studio:
     def key(self, round: int) -> jax.Array:
         return jax.random.fold_in(jax.random.key(self.settings.seed), round)
 
-    def features(self, images: np.ndarray) -> Float[np.ndarray, "image feature"]:
+    def features(self, images: Array) -> Float[np.ndarray, "image feature"]:
         """What Ahab compares images by: VGG-16's features, or the model's channel means in IT."""
         if self.settings.features == "vgg16":
             return np.asarray(self._vgg(images))
@@ -50,7 +51,7 @@ class Studio:
         return seen.reshape(len(seen), self.model.shape_of(IT)[0], -1).mean(-1)
 
     @functools.cached_property
-    def _vgg(self) -> Callable[[np.ndarray], Any]:
+    def _vgg(self) -> Callable[[Array], Any]:
         return load_vgg16()
 
     def _checked(self, name: str, network: Any) -> Any:

@@ -89,7 +89,7 @@ def jitter(key: jax.Array, x: Images, strengths: tuple[float, ...], probability:
     """Brightness, contrast, saturation and hue, in one random order for the batch."""
     choice_key, amount_key, order_key = jax.random.split(key, 3)
     amounts = jax.random.uniform(amount_key, (4, len(x), 1, 1, 1), x.dtype, -1, 1)
-    amounts *= np.float32(strengths).reshape(4, 1, 1, 1, 1)
+    amounts *= jnp.array(strengths, x.dtype).reshape(4, 1, 1, 1, 1)
     amounts *= _chosen(choice_key, probability, len(x))
     changes = [
         lambda x: _away_from(0, x, amounts[0]),
@@ -102,7 +102,8 @@ def jitter(key: jax.Array, x: Images, strengths: tuple[float, ...], probability:
 
 
 def grey(x: Images) -> Float[jax.Array, "n height width 1"]:
-    return sum(x[..., index, None] * weight for index, weight in enumerate(LUMA))
+    red, green, blue = jnp.split(x * LUMA, 3, -1)
+    return red + green + blue
 
 
 def turn_hue(x: Images, turns: jax.Array) -> Images:
@@ -115,7 +116,7 @@ def turn_hue(x: Images, turns: jax.Array) -> Images:
         green - blue,
         jnp.where(value == green, 2 * chroma + blue - red, 4 * chroma + red - green),
     ) / jnp.where(chroma > 0, chroma, 1)
-    sector = sixths + 6 * turns + np.float32([5, 3, 1])
+    sector = sixths + 6 * turns + np.array([5, 3, 1], np.float32)
     sector -= 6 * jnp.floor(sector / 6)
     return value - chroma * jnp.clip(jnp.minimum(sector, 4 - sector), 0, 1)
 

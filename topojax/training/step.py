@@ -114,7 +114,7 @@ class Trainer:
     ) -> Metrics:
         config = self.config
         maps = learner.trunk.feature_maps(views)
-        outputs = learner.head(maps[IT].mean((1, 2), dtype=jnp.float32))  # type: ignore[operator]
+        outputs = learner.head(maps[IT].mean((1, 2), dtype=jnp.float32))
         if fixed.teacher is not None:
             task = distillation_loss(outputs, fixed.teacher.logits(views), config.temperature)
         elif config.task == "simclr":
