@@ -165,6 +165,35 @@ def _print_status(store: Any) -> None:
         print(f"Next: topojax perceptography next {store.folder}")
 
 
+@commands.command(epilog="Example: topojax perceptography report led7 led12 --out runs/report")
+def report(
+    folders: Annotated[list[Path], typer.Argument(help="Searches' folders.", show_default=False)],
+    out: Annotated[Path, typer.Option(help="A folder for the report. Nothing is overwritten.")],
+    model: Annotated[
+        str, typer.Option(help="A TDANN's folder, for feature distances.", metavar="PATH")
+    ] = "embedded",
+    classifier: Annotated[
+        str, typer.Option(help="A supervised ResNet-18, in YOLO's place.", metavar="PATH")
+    ] = "embedded",
+    seed: opt.PlainSeed = 0,
+    json: opt.Json = False,
+) -> None:
+    """Draw the paper's analyses for one search or several, beside the paper's findings."""
+    from topojax.core.progress import progress_bars
+    from topojax.perceptography.analysis.reporting import analyze_searches
+    from topojax.viz.perceptography import REPORT_FILES, write_report
+    from topojax.viz.perceptography_words import as_text
+    from topojax_hardware.files import new_entries
+
+    with new_entries(out, REPORT_FILES) as scratch, progress_bars():
+        found = analyze_searches(folders, model, classifier, seed)
+        write_report(scratch, found)
+    if json:
+        typer.echo(to_json(found.summary), nl=False)
+    else:
+        print(f"{as_text(found.summary)}\nReport: {out / 'report.html'}")
+
+
 @commands.command(epilog="Example: topojax perceptography simulate --method ahab --out runs/ahab")
 def simulate(
     out: Annotated[Path, typer.Option(help="A new folder for the search and summary.json.")],
@@ -240,7 +269,7 @@ def direct(
     from topojax_hardware.files import new_entries
 
     seed_key, search_key = jax.random.split(seeded_key(seed))
-    light = tj.OptoExcitation([site_mm], power_mw, mode=mode or "additive")
+    light = tj.OptoExcitation.each(site_mm, power_mw, mode=mode or "additive")
     with new_entries(out, ["seed.png", "perceptogram.png"]) as scratch, tj.progress_bars():
         davinci = DaVinci.random(seed_key, tj.load_generator(generator), seed_class)
         found = direct_perceptogram(search_key, tj.load_model(model), davinci, light, steps=steps)

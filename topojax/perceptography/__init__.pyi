@@ -1,3 +1,4 @@
+from .analysis.reporting import analyze_searches as analyze_searches
 from .asking import next_day as next_day
 from .asking import start as start
 from .climbing import direct_perceptogram as direct_perceptogram

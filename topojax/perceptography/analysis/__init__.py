@@ -1,0 +1,1 @@
+"""The analyses of the perceptography paper. docs/perceptography-analyses.md gives the methods."""
