@@ -126,7 +126,7 @@ def convergence(figure: Figure, found: Found, search: Search) -> None:
     axes = figure.subplots()
     approach(axes, found, RED, "other families")
     axes.set(ylabel="feature distance to the perceptogram", ylim=(0, None))
-    axes.legend()
+    axes.legend(loc="lower left")
 
 
 def approach(axes: Axes, found: Found, colour: str, label: str) -> None:

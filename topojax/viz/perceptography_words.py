@@ -163,7 +163,7 @@ def _position(found: Found) -> str:
         if own["anova"] is None:
             return "not to be told from the dose's effect"
         slopes = [
-            f"{slope['slope']:+.2g} a mm along {axis} ({_p(slope['p'])})"
+            f"{slope['slope']:+.3f} a mm along {axis} ({_p(slope['p'])})"
             for axis in "xy"
             if (slope := own[f"{axis}_mm"])
         ]
