@@ -21,6 +21,11 @@ from topojax.sheet import swaps
 from topojax.sheet.neighbourhoods import neighbourhoods
 from topojax.sheet.retinotopy import SIDES_MM, retinotopic_positions, tile_mm
 from topojax.training import layout
+from topojax.training.neighbourhood_files import (
+    NEIGHBOURHOODS,
+    load_neighbourhoods,
+    save_neighbourhoods,
+)
 
 KEY = jax.random.key(0)
 BENCHMARK = Path(__file__).parent.parent / "benchmarks" / "layout.py"
@@ -190,9 +195,9 @@ def test_neighbourhood_files_are_checked_against_the_model(model, tmp_path):
     for layer in LAYERS:
         positions = np.asarray(model.sheet_of(layer).positions_mm)
         members[layer] = np.argpartition(np.abs(positions - 2).max(1), 9)[None, :9]
-    layout.save_neighbourhoods(members, tmp_path)
-    np.testing.assert_equal(layout.load_neighbourhoods(tmp_path, model), members)
-    path = tmp_path / layout.NEIGHBOURHOODS
+    save_neighbourhoods(members, tmp_path)
+    np.testing.assert_equal(load_neighbourhoods(tmp_path, model), members)
+    path = tmp_path / NEIGHBOURHOODS
     stored = load_file(path)
     assert (stored["layer1.0"].dtype, stored["layer4.1"].dtype) == (np.uint32, np.uint16)
     for units, version, message in (
@@ -204,7 +209,7 @@ def test_neighbourhood_files_are_checked_against_the_model(model, tmp_path):
     ):
         save_file(stored | {"layer1.0": np.array([units], np.int32)}, path, {"version": version})
         with pytest.raises(tj.InputError, match=message):
-            layout.load_neighbourhoods(tmp_path, model)
+            load_neighbourhoods(tmp_path, model)
 
 
 def write_photos(folder, count):
@@ -252,7 +257,7 @@ def test_the_command(topojax, tmp_path, model):
     assert blocks["layer2.0"]["retinotopy_after"] > 0.7
 
     made = tj.load_model("made")
-    members = layout.load_neighbourhoods("made", made)
+    members = load_neighbourhoods("made", made)
     seen, sheet = made(gratings(32), "layer2.0"), made.sheet_of("layer2.0")
     loss = reference_loss(seen, np.asarray(sheet.positions_mm), members["layer2.0"][:60])
     assert loss == pytest.approx(blocks["layer2.0"]["loss_after"], abs=0.02) and loss < 0.35
@@ -262,7 +267,7 @@ def test_the_command(topojax, tmp_path, model):
 
     tj.save_model(made, "bare")
     assert not hasattr(layout.load_trunk("bare"), "fc")
-    drawn = layout.load_neighbourhoods("bare", made)
+    drawn = load_neighbourhoods("bare", made)
     assert np.ptp(sheet.positions_mm[drawn["layer2.0"]], axis=1).max() <= tile_mm("layer2.0", 4)
 
 

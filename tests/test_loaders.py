@@ -25,7 +25,7 @@ from topojax.data.weights import EMBEDDED, WeightFile, fingerprint
 from topojax.models.released import load_released, released_neighbourhoods, released_positions
 from topojax.models.resnet import LAYERS
 from topojax.models.vgg import load_vgg16
-from topojax.training.layout import load_neighbourhoods
+from topojax.training.neighbourhood_files import load_neighbourhoods
 
 STORED = Path(__file__).parent / "stored"
 FORMATS = {"zip": True, "stream": False}

@@ -226,7 +226,7 @@ class Planted(tj.TDANN):
 @pytest.fixture
 def localiser(tmp_path, monkeypatch):
     monkeypatch.setattr(measuring, "NEIGHBOURHOODS", 1)
-    monkeypatch.setattr(measuring, "IMAGES_AT_ONCE", 5)
+    monkeypatch.setattr("topojax.training.showing.IMAGES_AT_ONCE", 5)
     monkeypatch.setattr(measuring, "tile_mm", lambda layer, rows: 25.0 if "2.0" in layer else 10.0)
     levels = {"Adult": 240, "child": 230, "car": 10, "a$_$&b": 20, "scrambled": 250}
     for name, level in levels.items():
@@ -254,6 +254,13 @@ def test_a_models_planted_maps_are_measured(localiser):
     assert blocks["layer1.0"]["spatial_loss"] < 0.15
     assert blocks["layer1.0"]["shuffled"]["spatial_loss"] == pytest.approx(0.5, abs=0.02)
     assert blocks["layer1.0"]["correlation"]["mean"][0] > 0.2
+
+
+def test_a_sheet_at_human_scale_is_refused(localiser):
+    model = Planted()
+    model.places_mm[...] *= 1.5
+    with pytest.raises(InputError, match=r"layer2.0 is 36.\d mm wide.*--scale macaque"):
+        measuring.measure_maps(model, localiser, localiser)
 
 
 @pytest.mark.parametrize(

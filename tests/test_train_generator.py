@@ -11,13 +11,14 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 import topojax as tj
+from topojax.data.categories import class_of_each
 from topojax.data.weights import EMBEDDED, fingerprint
 from topojax.generators.embedded import FILE_NAME, save_generator
 from topojax.training.curves import CURVES, read_curves
 from topojax.training.generator import run
 from topojax.training.generator.latents import class_gaussians, principal_latents
 from topojax.training.generator.options import GeneratorOptions
-from topojax.training.generator.photos import class_of_each, read_photos
+from topojax.training.generator.photos import read_photos
 from topojax.training.generator.step import reconstruction_loss, schedule, train_step
 
 
@@ -126,7 +127,7 @@ def test_bad_input_is_refused_before_anything_is_written(model, tmp_path, counts
 def test_another_run_is_not_overwritten(model, tmp_path, name):
     photos = photo_set(tmp_path / "photos", cat=2)
     (tmp_path / name).write_text("theirs")
-    with pytest.raises(tj.InputError, match=r"finished generator|never overwrites"):
+    with pytest.raises(tj.InputError, match=r"finished generator|is not empty"):
         run.train_generator(jax.random.key(0), photos, model, tmp_path)
     assert (tmp_path / name).read_text() == "theirs"
 
@@ -189,7 +190,7 @@ def test_a_run_that_a_bad_loss_stopped_resumes_to_the_same_weights(model, tmp_pa
         train()
     assert [entry.name for entry in (out / run.CHECKPOINTS).iterdir()] == ["1"]
     assert not (out / FILE_NAME).exists()
-    with pytest.raises(tj.InputError, match="began with steps 2, and this one has 3"):
+    with pytest.raises(tj.InputError, match="a run with steps = 2, not 3"):
         train(steps=3)
     train()
 

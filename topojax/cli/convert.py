@@ -28,7 +28,7 @@ def convert(
     """Turn a released TDANN and its position files into a model that every command takes."""
     from topojax.models.files import POSITIONS, WEIGHTS, save_model
     from topojax.models.released import load_released, released_neighbourhoods
-    from topojax.training.layout import NEIGHBOURHOODS, save_neighbourhoods
+    from topojax.training.neighbourhood_files import NEIGHBOURHOODS, save_neighbourhoods
 
     with new_entries(out, [POSITIONS, NEIGHBOURHOODS, WEIGHTS]) as scratch:
         model = load_released(checkpoint, positions, scale)

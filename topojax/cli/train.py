@@ -1,12 +1,13 @@
 """`topojax train`."""
 
+import logging
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from topojax.cli import options as opt
-from topojax.data.responses.options import parse_ranges
 from topojax.training.config import TrainConfig
 from topojax_hardware import InputError
 from topojax_hardware.files import new_file
@@ -66,7 +67,7 @@ def train(
         "task": task,
         "layout": layout,
         "weights": weights,
-        "seeds": None if seeds is None else parse_ranges("--seeds", seeds),
+        "seeds": seeds,
         "epochs": epochs,
         "steps": steps,
         "batch_size": batch_size,
@@ -77,6 +78,7 @@ def train(
     recipe = TrainConfig.load(config, **changes) if config else TrainConfig.of(**changes)
     if coordinator is None and (processes, process_id) != (None, None):
         raise InputError("--processes and --process-id need --coordinator. Give its address.")
+    logging.basicConfig(format="%(message)s")  # before Grain sets a format of its own
     from topojax.core.devices import join_processes
 
     if distributed or coordinator:
@@ -87,23 +89,28 @@ def train(
 def _run(recipe: TrainConfig, out: Path, retune: bool) -> None:
     import jax
 
+    from topojax.core.devices import all_or_none
     from topojax.core.progress import progress_bars
     from topojax.training import training
+
+    leads = jax.process_index() == 0
+    with progress_bars() if leads else nullcontext():
+        folders = training.train(recipe, out, retune=retune)
+    with all_or_none():  # a process that left early would wait only a minute for this one
+        for folder in folders if leads else ():
+            _report(folder)
+
+
+def _report(folder: Path) -> None:
     from topojax.training.curves import CURVES, read_curves
     from topojax.viz.training import training_curves
 
-    if jax.process_index():
-        training.train(recipe, out, retune=retune)
-        return
-    with progress_bars():
-        folders = training.train(recipe, out, retune=retune)
-    for folder in folders:
+    losses = ""
+    if (folder / CURVES).exists():
         curves = read_curves(folder / CURVES)
         if not (folder / CURVES_FIGURE).exists():
             with new_file(folder / CURVES_FIGURE) as scratch:
                 training_curves({folder.name: curves}).savefig(scratch, dpi=130)
         task_loss, it_loss = curves.iloc[-1][["task_loss", "spatial_layer4.1"]]
-        print(
-            f"{folder}: {curves.index[-1]:,} steps; task loss {task_loss:.3f}, spatial loss in IT "
-            f"{it_loss:.3f}. Use it with --model {folder}"
-        )
+        losses = f": task loss {task_loss:.3f}, spatial loss in IT {it_loss:.3f}"
+    print(f"{folder} has finished{losses}. Use it with --model {folder}")

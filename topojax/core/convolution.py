@@ -17,6 +17,8 @@ Padding = tuple[int, int]
 CACHED_PIXELS = 3200
 """Images are taken in groups of about this many output pixels, whose patches stay in the cache."""
 TILE = 4
+TENSOR_CORE_CHANNELS = 8
+"""A GPU's fastest 16-bit kernels need a multiple of this many input channels."""
 
 # Winograd's F(4, 3) (Lavin and Gray 2016): 3 taps on 6 pixels give 4 in 6 products, by evaluating
 # both as polynomials at these points and at infinity.
@@ -42,6 +44,9 @@ def convolve(
 ) -> jax.Array:
     """By a `(height, width, in, out)` kernel, with half of it as padding unless that is given."""
     padding = (len(kernel) // 2,) * 2 if padding is None else padding
+    if not on_cpu() and x.dtype.itemsize == 2 and (missing := -x.shape[-1] % TENSOR_CORE_CHANNELS):
+        x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, missing)))
+        kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, missing), (0, 0)))
     return (_on_cpu if on_cpu() else _by_xla)(x, kernel.astype(x.dtype), padding, stride)
 
 

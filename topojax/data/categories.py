@@ -1,5 +1,6 @@
-"""The categories of a localiser's images, and the domains that they form."""
+"""The classes of training images, the categories of a localiser's, and the domains they form."""
 
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection
@@ -18,6 +19,21 @@ FLOC_DOMAINS = {
     "places": ("corridor", "house"),
 }
 MAX_DOMAINS = 12
+
+
+def class_of_each(images: ImageSet) -> list[str]:
+    """Each image's folder, as a path from the folder that holds all the classes."""
+    folders = [name.rpartition("/")[0] for name in images.names]
+    distinct = list(set(folders))
+    root = posixpath.commonpath(distinct or [""])
+    if len(distinct) == 1:
+        root = posixpath.dirname(root)
+    if root in distinct:
+        raise InputError(
+            f"{images.source}/{images.names[folders.index(root)]} is in no class's folder. Give "
+            "one subfolder a class, and move loose images away."
+        )
+    return [folder.removeprefix(root).removeprefix("/") for folder in folders]
 
 
 def categories_of(images: ImageSet) -> dict[str, list[int]]:

@@ -78,7 +78,7 @@ class ImageSet:
     def _bytes(self, name: str) -> bytes:
         try:
             return self._contents(name)
-        except (OSError, EOFError, RuntimeError, BadZipFile, zlib.error) as error:
+        except (OSError, EOFError, RuntimeError, UnicodeError, BadZipFile, zlib.error) as error:
             cause = getattr(error, "strerror", None) or str(error) or "it is cut short"
             raise InputError(f"Cannot read {self.source}/{name}: {cause}. Copy it again.") from None
 
@@ -94,8 +94,8 @@ class ImageSet:
 
 def open_images(path: PathLike, limit: int | None = None) -> ImageSet:
     """Every image of a folder or a zip, subfolders included, sorted by path."""
-    limit = limit or MAX_IMAGES
-    found, contents = _open_folder(Path(path)) if Path(path).is_dir() else _open_zip(Path(path))
+    limit, place = limit or MAX_IMAGES, Path(path).expanduser()
+    found, contents = _open_folder(place) if place.is_dir() else _open_zip(place)
     names = sorted(islice(found, limit + 1))
     if not names:
         raise InputError(
@@ -113,7 +113,13 @@ def _open_folder(path: Path) -> tuple[Iterable[str], Callable[[str], bytes]]:
     root = path.resolve()
 
     def walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
-        for entry in list(os.scandir(folder)):
+        try:
+            entries = list(os.scandir(folder))
+        except OSError as error:
+            raise InputError(
+                f"Cannot list {folder}: {error.strerror}. Make it readable, or move it away."
+            ) from None
+        for entry in entries:
             if entry.is_dir():
                 inner = Path(entry).resolve()
                 if not entry.name.startswith(HIDDEN) and inner not in above:  # a link can loop

@@ -81,7 +81,7 @@ def _opened(path: PathLike, contents: bytes | None) -> Iterator[Image.Image]:
             if getattr(opened, "n_frames", 1) > 1 and opened.format != "MPO":
                 raise ValueError("it holds several frames")
             yield opened
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # damaged bytes, in EXIF tags above all, end in nearly any kind
         cause = "it is damaged, or no image" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"Cannot read {path}: {cause}. Save it again as a PNG.") from None
 

@@ -53,6 +53,14 @@ class WeightFile:
     def __contains__(self, key: str) -> bool:
         return key in self._tensors
 
+    def require_version(self, version: str, unmarked: str | None = None) -> None:
+        """`unmarked` is the version of a file that states none."""
+        if (found := self.metadata.get("version", unmarked)) != version:
+            raise InputError(
+                f"{self.path} has format version {found}, and this topojax reads version "
+                f"{version}. Upgrade topojax, or make the file again."
+            )
+
     def shape(self, key: str) -> tuple[int, ...]:
         return self._stored(key).shape
 

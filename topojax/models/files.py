@@ -36,11 +36,7 @@ def load_model(source: PathLike = "embedded") -> TDANN:
     _check_is_model(source)
     positions = WeightFile(source, POSITIONS)
     weights = Checkpoint(source, WEIGHTS, RESNET18)
-    if (version := weights.file.metadata.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise InputError(
-            f"{weights.file.path} is a model of format version {version}, and this topojax reads "
-            f"version {FORMAT_VERSION}. Upgrade topojax."
-        )
+    weights.file.require_version(FORMAT_VERSION, unmarked=FORMAT_VERSION)
     image_size = STRIDE * positions.tensor(IT, "channel, row, column, 2").shape[1]
 
     def read(path: tuple[Any, ...], shape: tuple[int, ...]) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import msgspec
 
+from topojax.data.responses.options import parse_ranges
 from topojax_hardware import InputError
 from topojax_hardware.files import PathLike
 from topojax_hardware.records import Record
@@ -82,6 +83,9 @@ class TrainConfig(Record, frozen=True, kw_only=True):
     log_every: int = 10
 
     def __post_init__(self) -> None:
+        for name in ("images", "layout", "weights"):
+            if "" in (paths if isinstance(paths := getattr(self, name), tuple) else (paths,)):
+                raise InputError(f"{name} has an empty path. Give one, or leave it out.")
         if not self.images:
             raise InputError("There are no images to train on. Give one or more folders.")
         if not 0 < len(set(self.seeds)) == len(self.seeds) <= MAX_SEEDS:
@@ -114,16 +118,11 @@ class TrainConfig(Record, frozen=True, kw_only=True):
                 raise InputError(f"{name} is {value}. Give {low:,} to {high:,}.")
 
     @classmethod
-    def of(cls, **settings: Any) -> Self:
+    def of(cls, /, **settings: Any) -> Self:
         """From the keys of a TOML file, with the defaults of the task that they name."""
-        for name in ("task", "optimizer", "spatial_loss", "precision"):
-            if isinstance(settings.get(name), str):
-                settings[name] = settings[name].lower()
         settings = msgspec.to_builtins(settings, enc_hook=_plain)
+        settings = {name: _as_meant(name, value) for name, value in settings.items()}
         settings = BY_TASK.get(str(settings.get("task")), {}) | {"images": []} | settings
-        for name in ("images", "seeds"):
-            if name in settings and not isinstance(settings[name], list | tuple):
-                settings[name] = [settings[name]]
         try:
             return msgspec.convert(settings, cls)
         except msgspec.ValidationError as error:
@@ -134,7 +133,12 @@ class TrainConfig(Record, frozen=True, kw_only=True):
     @classmethod
     def load(cls, path: PathLike, **changes: Any) -> Self:
         """Read a TOML file, whose paths are taken from the working folder. `changes` win."""
-        settings = read_toml(Path(path))
+        typed = read_toml(Path(path).expanduser())
+        settings = {key.lower().replace("-", "_"): value for key, value in typed.items()}
+        if len(settings) < len(typed):
+            raise InputError(f"{path} has a key twice, in two spellings. Keep one of them.")
+        for name in (name for name, value in settings.items() if isinstance(value, dict)):
+            raise InputError(f"{path} has a table [{name}]. Put every key at the top, under none.")
         if changes.keys() & {"epochs", "steps"}:
             settings = {k: v for k, v in settings.items() if k not in ("epochs", "steps")}
         try:
@@ -163,6 +167,17 @@ class TrainConfig(Record, frozen=True, kw_only=True):
         if steps > MAX_STEPS:
             raise InputError(f"The run has {steps:.3g} steps. Give at most {MAX_STEPS:,}.")
         return math.ceil(steps)
+
+
+def _as_meant(name: str, value: Any) -> Any:
+    """Words in any case, seeds as `--seeds` takes them, 1e5 as a count, and one for a list."""
+    if isinstance(value, str) and name in ("task", "optimizer", "spatial_loss", "precision"):
+        return value.strip().lower()
+    if isinstance(value, str) and name == "seeds":
+        return parse_ranges(name, value)
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        value = int(value)
+    return [value] if name in ("images", "seeds") and not isinstance(value, list | tuple) else value
 
 
 def _plain(value: Any) -> Any:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from topojax_hardware import InputError
+
 CURVES = "curves.csv"
 
 
@@ -18,7 +20,12 @@ class Curves:
         if path.exists():
             header, *rows = path.read_bytes().splitlines(keepends=True) or [b""]
             whole = [row for row in rows if row.endswith(b"\n")]
-            kept = [row for row in whole if int(row.split(b",")[0]) <= (resume_step or 0)]
+            try:
+                kept = [row for row in whole if int(row.split(b",")[0]) <= (resume_step or 0)]
+            except ValueError:
+                raise InputError(
+                    f"{path} was changed, so the run cannot add to it. Move it away."
+                ) from None
             os.truncate(path, sum(map(len, [header, *kept])) if kept else 0)
 
     def add(self, step: int, values: Mapping[str, float]) -> None:

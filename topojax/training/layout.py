@@ -1,24 +1,21 @@
-"""Give a ResNet-18's units positions, and keep the neighbourhoods that training will use."""
+"""Give a ResNet-18's units positions, and the neighbourhoods that training will use."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Float, Int
-from safetensors.numpy import save
+from jaxtyping import Float
 
 from topojax.core.batches import result_array
 from topojax.core.checks import check_key, instance, numpy_rng, whole
-from topojax.core.progress import quiet, stage, track
+from topojax.core.progress import stage, track
 from topojax.data.gratings import gratings
 from topojax.data.image_sets import ImageSet
-from topojax.data.weights import WeightFile
 from topojax.models.checkpoint import Checkpoint
 from topojax.models.files import (
     POSITIONS,
@@ -40,23 +37,22 @@ from topojax.models.resnet import (
 from topojax.models.tdann import TDANN
 from topojax.sheet.loss import spatial_loss
 from topojax.sheet.neighbourhoods import neighbourhoods
-from topojax.sheet.retinotopy import SIDES_MM, retinotopic_positions, tile_mm
+from topojax.sheet.retinotopy import retinotopic_positions, tile_mm
 from topojax.sheet.swaps import swap_rounds
+from topojax.training.neighbourhood_files import NEIGHBOURHOODS, Members, save_neighbourhoods
+from topojax.training.showing import shown_in_parts
 from topojax_hardware import InputError
-from topojax_hardware.files import PathLike, new_entries, new_file, save_json
+from topojax_hardware.files import PathLike, new_entries, save_json
 
-NEIGHBOURHOODS, SUMMARY = "neighbourhoods.safetensors", "layout.json"
+SUMMARY = "layout.json"
 FILES = (POSITIONS, WEIGHTS, NEIGHBOURHOODS, SUMMARY)
 FORMAT_VERSION = 1
 
 PHOTO_LAYERS = LAYERS[4:]
 ROUNDS, MAX_ROUNDS = 100, 10_000
 PHOTOS, MIN_PHOTOS, MAX_PHOTOS = 1000, 32, 5000
-SHOWN_AT_ONCE = 126
 SCORED_MEMBERS, SCORED_UNITS = 128, 2**15
 """The loss is reported on so many units of a neighbourhood, and so many in all."""
-
-Members = Int[np.ndarray, "neighbourhood member"]
 
 
 @dataclass(frozen=True)
@@ -138,22 +134,13 @@ def responses(
     model: TDANN, photos: ImageSet | None, layers: Sequence[str]
 ) -> dict[str, Float[np.ndarray, "image unit"]]:
     """To `photos`, or else to gratings. They are kept in bfloat16, which halves their memory."""
-    size = model.image_size
-    read: Callable[[range], np.ndarray]
-    if photos is None:
-        pixels = gratings(size)
-        count, read = len(pixels), lambda rows: pixels[rows]
-    else:
-        count, read = len(photos), lambda rows: photos.take(rows).read(size) / np.float32(255)
-    shapes = {layer: (count, int(np.prod(model.shape_of(layer)))) for layer in layers}
+    images = gratings(model.image_size) if photos is None else photos
+    shapes = {layer: (len(images), int(np.prod(model.shape_of(layer)))) for layer in layers}
     seen = {layer: result_array(shape, jnp.bfloat16) for layer, shape in shapes.items()}
-    starts = range(0, count, SHOWN_AT_ONCE)
     with stage("gratings" if photos is None else "photos"):
-        for start in track(starts, "showing images", len(starts)):
-            with quiet():
-                batch = model.activations(read(range(count)[start:][:SHOWN_AT_ONCE]), layers)
+        for rows, part in shown_in_parts(model, images, layers):
             for layer in layers:
-                seen[layer][start:][:SHOWN_AT_ONCE] = batch.pop(layer)
+                seen[layer][rows] = part.pop(layer)
     return seen
 
 
@@ -179,60 +166,6 @@ def save_layout(layout: Layout, folder: PathLike) -> None:
         save_model(layout.model, scratch, layout.fc)
         save_neighbourhoods(layout.neighbourhoods, scratch)
         save_json(scratch / SUMMARY, layout.summary)
-
-
-def save_neighbourhoods(members: Mapping[str, Members], folder: PathLike) -> None:
-    small = {
-        layer: np.ascontiguousarray(units, np.min_scalar_type(units.max()))
-        for layer, units in members.items()
-    }
-    with new_file(Path(folder, NEIGHBOURHOODS)) as scratch:
-        scratch.write_bytes(save(small, {"version": str(FORMAT_VERSION)}))
-
-
-def load_neighbourhoods(source: PathLike, model: TDANN) -> dict[str, Members]:
-    """Those in the folder of `model`, checked against its positions; or else one fixed draw."""
-    if source == "embedded" or not Path(source, NEIGHBOURHOODS).expanduser().exists():
-        key = jax.random.key(0)
-        return {
-            layer: neighbourhoods(jax.random.fold_in(key, depth(layer)), *_sheet(model, layer))
-            for layer in LAYERS
-        }
-    file = WeightFile(source, NEIGHBOURHOODS)
-    if (version := file.metadata.get("version")) != str(FORMAT_VERSION):
-        raise InputError(
-            f"{file.path} has format version {version}, and this topojax reads version "
-            f"{FORMAT_VERSION}. Upgrade topojax, or move the file away to draw new neighbourhoods."
-        )
-    return {layer: _checked_members(file, layer, *_sheet(model, layer)) for layer in LAYERS}
-
-
-def _checked_members(
-    file: WeightFile, layer: str, positions_mm: np.ndarray, width_mm: float
-) -> Members:
-    def refuse(problem: str) -> InputError:
-        return InputError(
-            f"{file.path} does not fit the model beside it: in {layer}, {problem}. Give the files "
-            "of one layout, or move this one away to draw new neighbourhoods."
-        )
-
-    stored = file.tensor(layer, "neighbourhood, member")
-    members = stored.clip(0, len(positions_mm) - 1).astype(np.int32)
-    if (wrong := members != stored).any():
-        raise refuse(f"{stored[wrong][0]:g} is not one of the {len(positions_mm):,} units")
-    if members.shape[1] < 3:
-        raise refuse(f"a neighbourhood has {members.shape[1]} units, and the loss needs 3")
-    sample = members[:: max(len(members) // 256, 1)]
-    if (span_mm := np.ptp(positions_mm[sample], axis=1).max()) > 1.05 * width_mm:
-        raise refuse(f"a neighbourhood is {span_mm:.3g} mm wide, not {width_mm:.3g} mm")
-    return members
-
-
-def _sheet(model: TDANN, layer: str) -> tuple[np.ndarray, float]:
-    """A block's positions, and its neighbourhoods' width at whatever scale the sheet has."""
-    positions_mm = np.asarray(model.sheet_of(layer).positions_mm)
-    scale = float(np.ptp(positions_mm, axis=0).max()) / SIDES_MM[layer]
-    return positions_mm, scale * tile_mm(layer, model.shape_of(layer)[1])
 
 
 def _draw_photos(key: jax.Array, images: ImageSet, count: int, layers: Sequence[str]) -> ImageSet:

@@ -1,7 +1,7 @@
 """A model's maps: orientation in V1, selectivity in IT, and the spatial loss of every block."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +24,8 @@ from topojax.maps.summaries import Summary, summarise_block, summarise_domain, s
 from topojax.models.resnet import IMAGE_SIZE, IT, LAYERS
 from topojax.models.tdann import TDANN
 from topojax.sheet.neighbourhoods import neighbourhoods
-from topojax.sheet.retinotopy import tile_mm
+from topojax.sheet.retinotopy import SIDES_MM, tile_mm
+from topojax.training.showing import Images, shown_in_parts
 from topojax_hardware import InputError, __version__
 from topojax_hardware.files import PathLike, new_file, save_json
 
@@ -35,11 +36,7 @@ PHOTOS = 252
 LEAST_PHOTOS = 10
 GENERATED_FACES = 63
 NEIGHBOURHOODS = 32
-IMAGES_AT_ONCE = 63
-"""All eight blocks take 3 MB an image at 224 px."""
-
-Images = ImageSet | np.ndarray
-"""Files, or 8-bit pixels."""
+SIDE_TOLERANCE = 0.2
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,7 @@ def measure_maps(
     photos = None if images is None else _open_photos(photo_key, images)
     domains, categories = _generated_domains(seed) if localiser is None else _open(localiser)
     shown = _generated_domains(seed)[0]["objects"] if photos is None else photos
-    v1_mm, it_mm = (np.asarray(model.sheet_of(layer).positions_mm) for layer in (V1, IT))
+    v1_mm, it_mm = (_at_macaque_scale(model, layer) for layer in (V1, IT))
 
     with stage("Spatial loss"):
         blocks = _blocks(block_key, model, shown)
@@ -78,7 +75,8 @@ def measure_maps(
     moments: dict[str, Moments] = {}
     for name, members in domains.items():
         with stage(f"Localiser, domain {len(moments) + 1} of {len(domains)}"):
-            moments[name] = Moments.of(seen[IT] for seen in _stream(model, members, (IT,)))
+            parts = shown_in_parts(model, members, (IT,))
+            moments[name] = Moments.of(seen[IT] for _, seen in parts)
     t = domain_t(moments)
 
     # V1 keeps its size, so a smaller image has fewer units, and columns, that are further apart.
@@ -127,6 +125,19 @@ def save_summary(path: Path, names: Sequence[str], maps: Sequence[Maps]) -> Summ
     return summary
 
 
+def _at_macaque_scale(model: TDANN, layer: str) -> np.ndarray:
+    """A block's positions. The metrics' lengths would mean something else on another sheet."""
+    positions_mm = np.asarray(model.sheet_of(layer).positions_mm)
+    side_mm = np.ptp(positions_mm, axis=0).max()
+    if not np.isclose(side_mm, SIDES_MM[layer], SIDE_TOLERANCE):
+        raise InputError(
+            f"The sheet of {layer} is {side_mm:.3g} mm wide, and maps are measured at macaque "
+            f"scale, where it is {SIDES_MM[layer]:g} mm. Convert the model with --scale macaque, "
+            "or scale its positions."
+        )
+    return positions_mm
+
+
 def _open_photos(key: jax.Array, path: PathLike) -> ImageSet:
     found = open_images(path)
     if len(found) < LEAST_PHOTOS:
@@ -166,20 +177,6 @@ def _generated_domains(seed: int) -> tuple[dict[str, Images], dict[str, list[str
     }, classes
 
 
-def _stream(model: TDANN, images: Images, layers: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
-    starts = range(0, len(images), IMAGES_AT_ONCE)
-    for start in track(starts, "showing images", len(starts)):
-        part = range(len(images))[start:][:IMAGES_AT_ONCE]
-        pixels = (
-            images.take(part).read(model.image_size)
-            if isinstance(images, ImageSet)
-            else images[part]
-        )
-        with quiet():
-            seen = model.activations(pixels / np.float32(255), layers)
-        yield {layer: np.asarray(values) for layer, values in seen.items()}
-
-
 def _tuning(model: TDANN) -> orientation.Tuning:
     by_orientation = np.split(gratings.gratings(model.image_size), gratings.SHAPE[0])
     curves, peaks = [], []
@@ -202,7 +199,7 @@ def _blocks(key: jax.Array, model: TDANN, photos: Images) -> dict[str, Summary]:
     }
     batches = [
         {layer: seen[layer][:, units] for layer, units in members.items()}
-        for seen in _stream(model, photos, LAYERS)
+        for _, seen in shown_in_parts(model, photos, LAYERS)
     ]
     return {
         layer: summarise_block(

@@ -13,6 +13,8 @@ from topojax.training.step import Metrics
 from topojax_hardware import InputError
 
 UNREADABLE = "unreadable.txt"
+UNREADABLE_COUNT, UNREADABLE_SHARE = 1000, 0.005
+"""More new failures than both is a lost disk or set, and not the odd damaged file."""
 
 log = logging.getLogger("topojax")
 
@@ -33,6 +35,7 @@ class Monitor:
         self._since = time.perf_counter()
         listed = folder / UNREADABLE
         self._reported = set(listed.read_text("utf-8").splitlines() if listed.exists() else ())
+        self._tolerated = len(self._reported) + max(UNREADABLE_COUNT, UNREADABLE_SHARE * images)
 
     def add(self, step: int, metrics: Metrics) -> None:
         self._collect()
@@ -70,3 +73,9 @@ class Monitor:
                 log.warning("%s Another image takes its place.", line)
                 with (self.folder / UNREADABLE).open("a", encoding="utf-8") as file:
                     file.write(line + "\n")
+        if len(self._reported) > self._tolerated:
+            raise InputError(
+                f"{len(self._reported):,} images cannot be read, so the run in {self.folder} "
+                f"stops. Its {UNREADABLE} lists them. Restore them and run it again, or run it "
+                "again as it is to go on without them."
+            )

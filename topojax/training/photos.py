@@ -1,22 +1,22 @@
-"""Training images: data sets as they unpack, their classes, and the batches of a run."""
+"""Training images, and the batches of a run."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import grain
 import numpy as np
 
+from topojax.data.categories import class_of_each
 from topojax.data.image_sets import ImageSet, open_images
+from topojax.training.splits import training_split
+from topojax.training.workers import packed, prefetched
 from topojax_hardware import InputError
 
 MAX_IMAGES = 20_000_000
 MAX_REPLACEMENTS = 20
-TRAINING_SPLITS = ("train", "training")
-OTHER_SPLITS = ("val", "valid", "validation", "test", "testing")
 
 
 class Batch(NamedTuple):
@@ -32,7 +32,7 @@ class Photos:
 
     sets: tuple[ImageSet, ...]
     labels: np.ndarray
-    classes: tuple[str, ...]
+    class_count: int
 
     @classmethod
     def open(cls, paths: Sequence[str], labelled: bool = False) -> Self:
@@ -42,15 +42,15 @@ class Photos:
                 if path.is_relative_to(other) or other.is_relative_to(path):
                     raise InputError(f"{other} and {path} overlap. Give each image once.")
         sets = tuple(training_split(open_images(path, MAX_IMAGES)) for path in resolved)
-        classes: dict[str, int] = {}
-        labels = [
-            classes.setdefault(f"{number}/{class_of(name)}", len(classes))
-            for number, images in enumerate(sets)
-            for name in images.names
-        ]
-        for images in sets if labelled else ():
-            check_classes(images)
-        return cls(sets, np.array(labels, np.int32), tuple(classes))
+        if not labelled:
+            return cls(sets, np.zeros(sum(map(len, sets)), np.int32), 0)
+        classes: dict[tuple[int, str], int] = {}
+        labels = []
+        for number, images in enumerate(sets):
+            labels += [classes.setdefault((number, n), len(classes)) for n in class_of_each(images)]
+        if len(classes) < 2:
+            raise InputError(f"{paths[0]} has one class. Give two or more, a subfolder each.")
+        return cls(sets, np.array(labels, np.int32), len(classes))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -89,7 +89,7 @@ class Photos:
 
     def batches(
         self, seed: int, batch_size: int, steps: range, rows: slice, side: int, workers: int
-    ) -> Iterator[Batch]:
+    ) -> Generator[Batch, None, None]:
         """The `rows` of each step's batch. They depend on the seed and the step, and nothing else.
 
         Args:
@@ -97,43 +97,6 @@ class Photos:
         """
         epochs = steps.stop * batch_size // len(self) + 1
         order = grain.MapDataset.range(len(self)).shuffle(seed).repeat(epochs).batch(batch_size)
-        read: Any = order[steps.start : steps.stop].map(lambda all: self.read(all[rows], side))
-        ahead = 0 if workers else 2
-        read = read.to_iter_dataset(
-            grain.ReadOptions(num_threads=ahead, prefetch_buffer_size=ahead)
-        )
-        with closing(iter(read.mp_prefetch(grain.MultiprocessingOptions(workers)))) as batches:
-            yield from batches
-
-
-def class_of(name: str) -> str:
-    return name.rpartition("/")[0]
-
-
-def check_classes(images: ImageSet) -> None:
-    classes = {class_of(name) for name in images.names}
-    if len(classes) < 2 or "" in classes:
-        raise InputError(
-            f"{images.source} does not have one subfolder a class, for two or more classes: "
-            f"{min(images.names, key=class_of)} lies in {min(classes) or 'its top folder'}. "
-            "Sort the images into subfolders."
-        )
-
-
-def training_split(images: ImageSet) -> ImageSet:
-    """Only what lies under `train`, where a set has its own splits.
-
-    A class called train, as ecoset has, is told from a split by the folders beside it.
-    """
-    folders = {tuple(class_of(name).lower().split("/")) for name in images.names}
-    for level in range(max(map(len, folders))):
-        here = {folder[level] for folder in folders if len(folder) > level}
-        if here & set(TRAINING_SPLITS) and (here & set(OTHER_SPLITS) or len(here) == 1):
-            if (here & set(OTHER_SPLITS)) and len(here) > len(OTHER_SPLITS) + len(TRAINING_SPLITS):
-                raise InputError(
-                    f"{images.source} has folders called train and test or val among {len(here)} "
-                    "others, which may be splits or classes. Give the train folder, or rename them."
-                )
-            parts = (name.lower().split("/")[:-1][level:] for name in images.names)
-            return images.take(i for i, at in enumerate(parts) if at and at[0] in TRAINING_SPLITS)
-    return images
+        sent = replace(self, sets=tuple(map(packed, self.sets)))
+        read = order[steps.start : steps.stop].map(lambda all: sent.read(all[rows], side))
+        return prefetched(read, workers)

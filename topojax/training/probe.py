@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from topojax.data.categories import class_of_each
 from topojax.data.image_sets import ImageSet
 from topojax.models.resnet import IT
 from topojax.models.tdann import TDANN
 from topojax.stats import ridge
-from topojax.training.photos import check_classes, class_of
 from topojax_hardware import InputError
 
 
@@ -15,10 +15,10 @@ def linear_probe(model: TDANN, fit_on: ImageSet, test_on: ImageSet) -> np.ndarra
 
     Both sets have one subfolder a class. The penalty is chosen within `fit_on` alone.
     """
-    for images in (fit_on, test_on):
-        check_classes(images)
-    classes, labels = np.unique([class_of(name) for name in fit_on.names], return_inverse=True)
-    truth = np.array([class_of(name) for name in test_on.names])
+    classes, labels = np.unique(class_of_each(fit_on), return_inverse=True)
+    if len(classes) < 2:
+        raise InputError(f"{fit_on.source} has one class. Give two or more, a subfolder each.")
+    truth = np.array(class_of_each(test_on))
     for name in np.setdiff1d(truth, classes):
         raise InputError(f"The class {name} has test images, but none to fit on. Give both.")
     known, unknown = (_channel_means(model, images) for images in (fit_on, test_on))

@@ -2,8 +2,9 @@
 
 import functools
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,9 @@ import msgspec
 import numpy as np
 import psutil
 from flax import nnx
-from jax.experimental.multihost_utils import sync_global_devices
 
-from topojax.core.batches import on_cpu
 from topojax.core.checks import instance
-from topojax.core.devices import Devices
+from topojax.core.devices import Devices, all_or_none, as_process_0_says, require_alike
 from topojax.core.progress import track
 from topojax.data.weights import fingerprint
 from topojax.models.files import (
@@ -32,19 +31,26 @@ from topojax.models.resnet import IT, WIDTHS, ResNet18
 from topojax.models.tdann import TDANN
 from topojax.training.checkpoints import Checkpoints
 from topojax.training.config import TrainConfig
-from topojax.training.layout import load_neighbourhoods
 from topojax.training.losses import Neighbourhoods
 from topojax.training.monitor import Monitor
+from topojax.training.neighbourhood_files import load_neighbourhoods
 from topojax.training.photos import Batch, Photos
-from topojax.training.run_folder import Run, claimed
+from topojax.training.run_folder import (
+    CHECKPOINTS,
+    OF_A_HOST,
+    RUN,
+    Run,
+    claimed,
+    continued,
+    seed_folders,
+)
 from topojax.training.step import Fixed, Learner, Metrics, State, Trainer, linear, projection_head
+from topojax.training.workers import worker_count
 from topojax_hardware import InputError
 from topojax_hardware.files import PathLike
 
-CHECKPOINTS = "checkpoints"
 STORED_PER_SHOWN = 10 / 7
 """Images reach the device at 320 px for a model of 224, so that small crops keep their detail."""
-MAX_WORKERS = 32
 
 log = logging.getLogger("topojax")
 
@@ -59,14 +65,18 @@ def train(config: TrainConfig, out: PathLike, *, retune: bool = False) -> list[P
         retune: Accept another learning rate, gradient limit or precision than the run had.
     """
     instance("config", config, TrainConfig, "one from TrainConfig.of or TrainConfig.load")
-    setup = Setup(config)
-    several = len(config.seeds) > 1
-    folders = [Path(out, f"seed-{seed}") if several else Path(out) for seed in config.seeds]
+    with all_or_none():
+        folders = seed_folders(Path(out).expanduser(), config.seeds)
+        setup = Setup(config)
     for seed, folder in zip(config.seeds, folders, strict=True):
-        leads = jax.process_index() == 0
-        with claimed(folder, setup.record(seed), retune) if leads else nullcontext():
-            sync_global_devices(f"claimed {seed}")
-            if not (folder / WEIGHTS).exists():
+        run = setup.record(seed)
+        require_alike(run.settings(OF_A_HOST) | run.hashes)
+        with ExitStack() as held:
+            with all_or_none():
+                if jax.process_index() == 0:
+                    resume = functools.partial(continued, folder, run, retune)
+                    held.enter_context(claimed(folder / RUN, run, WEIGHTS, resume))
+            if not as_process_0_says((folder / WEIGHTS).exists()):
                 _train_seed(setup, seed, folder)
     return folders
 
@@ -94,6 +104,8 @@ class Setup:
             )
         self.steps = config.total_steps(len(self.photos))
         self.side = 2 * round(STORED_PER_SHOWN * self.layout.image_size / 2)
+        batch_bytes = config.batch_size * self.side**2 * 3
+        self.workers = worker_count(config.workers, self.photos.sets, batch_bytes)
         self.trainer = Trainer(
             nnx.eval_shape(lambda: self.learner(0)), config, self.layout.image_size, self.steps
         )
@@ -120,20 +132,21 @@ class Setup:
         elif self.config.task == "simclr":
             head = projection_head(rngs)
         else:
-            head = linear(WIDTHS[IT], len(self.photos.classes), rngs)
+            head = linear(WIDTHS[IT], self.photos.class_count, rngs)
         return jax.tree.map(lambda x: x, Learner(trunk, head))  # a copy: runs share nothing
 
     def begin(self, seed: int) -> tuple[State, Fixed]:
         fixed = Fixed(np.uint32(seed), self.neighbourhoods, self.teacher)
         return self.devices.copied((self.trainer.start(self.learner(seed)), fixed))
 
-    def batches(self, seed: int, start: int) -> Iterator[Batch]:
-        workers = self.config.workers
-        if workers is None:
-            cores = getattr(psutil.Process(), "cpu_affinity", lambda: range(psutil.cpu_count()))()
-            workers = 0 if on_cpu() else min(len(cores), MAX_WORKERS)
+    def batches(self, seed: int, start: int) -> Generator[Batch, None, None]:
         steps, batch_size = range(start, self.steps), self.config.batch_size
-        return self.photos.batches(seed, batch_size, steps, self.rows, self.side, workers)
+        return self.photos.batches(seed, batch_size, steps, self.rows, self.side, self.workers)
+
+    def sent_ahead(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """A copy to a GPU waits for the steps begun before it, so each starts a step early."""
+        sent = (batch._replace(arrays=self.devices.shared_out(batch.arrays)) for batch in batches)
+        return (batch for batch, _ in pairwise(chain(sent, [None])) if batch)
 
     def step(self, state: State, fixed: Fixed, batch: Batch) -> tuple[State, Metrics]:
         arguments = (state, fixed, self.devices.shared_out(batch.arrays))
@@ -148,12 +161,12 @@ class Setup:
 def _if_it_fits(step: Any, batch_size: int) -> Any:
     """Refuse a step that the system would kill without a word, or that would fail on a device."""
     memory = step.memory_analysis()
-    needed = memory.temp_size_in_bytes + memory.argument_size_in_bytes
+    needed = memory.temp_size_in_bytes + memory.argument_size_in_bytes if memory else 0
     device = jax.local_devices()[0].memory_stats() or {}
     if needed > (there := device.get("bytes_limit", psutil.virtual_memory().total)):
         raise InputError(
-            f"A step of {batch_size} images needs {needed / 1e9:.0f} GB on each device, and there "
-            f"are {there / 1e9:.0f}. Use more devices, or a smaller batch_size in a new folder."
+            f"A step of {batch_size} images needs {needed / 1e9:.1f} GB on each device, and JAX "
+            f"may use {there / 1e9:.1f}. Use more devices, or a smaller batch_size."
         )
     return step
 
@@ -164,11 +177,17 @@ def _train_seed(setup: Setup, seed: int, folder: Path) -> None:
     with Checkpoints(folder / CHECKPOINTS) as checkpoints:
         if (saved := checkpoints.latest) is not None:
             state = checkpoints.restore(state)
-            log.warning("%s resumes from step %d of %d.", folder, saved, setup.steps)
-        monitor = Monitor(folder, saved, config.batch_size, len(setup.photos))
         start = saved or 0
-        with closing(setup.batches(seed, start)) as batches:  # type: ignore[type-var]
-            shown = track(batches, f"training seed {seed}", setup.steps - start)
+        # Without its GPU's driver JAX takes the CPU, and a cluster's log shows no progress bar.
+        devices = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
+        verb, total = "resumes" if saved else "starts", f"{len(setup.photos):,} images"
+        log.warning(
+            "%s %s from step %d of %d: %s, on %s.", folder, verb, start, setup.steps, total, devices
+        )
+        with all_or_none():
+            monitor = Monitor(folder, saved, config.batch_size, len(setup.photos))
+        with closing(setup.batches(seed, start)) as batches:
+            shown = track(setup.sent_ahead(batches), f"training seed {seed}", setup.steps - start)
             for done, batch in enumerate(shown, start + 1):
                 monitor.note_unreadable(batch.unreadable)
                 state, metrics = setup.step(state, fixed, batch)
@@ -180,12 +199,12 @@ def _train_seed(setup: Setup, seed: int, folder: Path) -> None:
                     monitor.require_finite(_all_finite(state), f"A weight after step {done}")
                     checkpoints.save(done, state)
                     monitor.saved = done
-    if jax.process_index() == 0:
-        learner = setup.trainer.learner(jax.device_get(state))
-        (folder / POSITIONS).unlink(missing_ok=True)  # a kill can leave it without its weights
-        fc = learner.head if isinstance(learner.head, nnx.Linear) else None
-        save_model(TDANN.of(learner.trunk, setup.positions_mm), folder, fc)
-    sync_global_devices(f"saved {seed}")
+    with all_or_none():
+        if jax.process_index() == 0:
+            learner = setup.trainer.learner(jax.device_get(state))
+            (folder / POSITIONS).unlink(missing_ok=True)  # a kill can leave it without its weights
+            fc = learner.head if isinstance(learner.head, nnx.Linear) else None
+            save_model(TDANN.of(learner.trunk, setup.positions_mm), folder, fc)
 
 
 @jax.jit

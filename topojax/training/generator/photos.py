@@ -1,6 +1,5 @@
 """The training photos: their classes, how often each is drawn, and their pixels."""
 
-import posixpath
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +7,7 @@ from jaxtyping import Float, Int, UInt8
 
 from topojax.core.checks import one_of
 from topojax.core.progress import track
+from topojax.data.categories import class_of_each
 from topojax.data.image_sets import ImageSet
 from topojax.generators.embedded import check_class_names
 from topojax.training.generator.options import GeneratorOptions
@@ -26,20 +26,6 @@ class Photos:
     pixels: UInt8[np.ndarray, "photo 128 128 3"]
     labels: Int[np.ndarray, "example"]
     odds: Float[np.ndarray, "example"]
-
-
-def class_of_each(images: ImageSet) -> list[str]:
-    """Each image's folder, as a path from the folder that holds all the classes."""
-    folders = [posixpath.dirname(name) for name in images.names]
-    root = posixpath.commonpath(folders or [""])
-    if len(set(folders)) == 1:
-        root = posixpath.dirname(root)
-    if root in folders:
-        raise InputError(
-            f"{images.source}/{images.names[folders.index(root)]} is in no class's folder. Give "
-            "one subfolder a class, and move loose images away."
-        )
-    return [folder.removeprefix(root).removeprefix("/") for folder in folders]
 
 
 def read_photos(images: ImageSet, options: GeneratorOptions) -> Photos:

@@ -13,7 +13,6 @@ from flax import nnx
 from topojax.core.batches import on_cpu
 from topojax.core.checks import check_key, instance
 from topojax.core.progress import track
-from topojax.core.storage import locked
 from topojax.data.image_sets import ImageSet
 from topojax.data.weights import fingerprint
 from topojax.generators.embedded import FILE_NAME, LATENT_SIZE, save_generator
@@ -25,11 +24,11 @@ from topojax.training.generator.options import GeneratorOptions
 from topojax.training.generator.photos import Photos, read_photos
 from topojax.training.generator.samples import sample_sheet
 from topojax.training.generator.step import Examples, State, initial_state, train_step
+from topojax.training.run_folder import CHECKPOINTS, claimed, require_same
 from topojax_hardware import InputError
-from topojax_hardware.files import PathLike, load_versioned, new_entries, to_json
+from topojax_hardware.files import PathLike, new_entries
 
 RECORD = "generator_run.json"
-CHECKPOINTS = "checkpoints"
 SAMPLES = "samples.png"
 
 
@@ -61,16 +60,19 @@ def train_generator(
     check_key(key)
     instance("photos", photos, ImageSet, "tj.open_images(folder or zip)")
     instance("trunk", trunk, ResNet18, "a trained ResNet-18, such as tj.load_resnet()")
-    out, options = Path(out), options or GeneratorOptions()
+    out, options = Path(out).expanduser(), options or GeneratorOptions()
     if (out / FILE_NAME).exists():
         raise InputError(f"{out} holds a finished generator. Choose another folder.")
     trunk = nnx.clone(trunk)
     trunk.eval()
     read = read_photos(photos, options)
-    _claim(out, _record(key, read, trunk, options))
+    record, fields = _record(key, read, trunk, options), msgspec.structs.asdict
     train_key, sample_key = jax.random.split(key)
-    with locked(out):
+    with claimed(
+        out / RECORD, record, FILE_NAME, lambda old: require_same(out, fields(old), fields(record))
+    ):
         generator = _train(train_key, read, trunk, out, options).average
+        (out / SAMPLES).unlink(missing_ok=True)  # a kill can leave it without its generator
         with new_entries(out, [SAMPLES, FILE_NAME]) as scratch:
             sample_sheet(sample_key, generator).save(scratch / SAMPLES)
             save_generator(generator, scratch, np.float16)
@@ -88,22 +90,6 @@ def _record(key: jax.Array, photos: Photos, trunk: ResNet18, options: GeneratorO
         photos=digest.hexdigest(),
         trunk=fingerprint(trunk),
     )
-
-
-def _claim(out: Path, record: _Record) -> None:
-    """Begin a run in `out`, or make sure that the one there is this one."""
-    if not (out / RECORD).exists():
-        with new_entries(out, [RECORD, CURVES, CHECKPOINTS]) as scratch:
-            (scratch / RECORD).write_bytes(to_json(record))
-            (scratch / CURVES).touch()
-            (scratch / CHECKPOINTS).mkdir()
-    begun = load_versioned(out / RECORD, _Record, "generator run")
-    for name in record.__struct_fields__:
-        if (before := getattr(begun, name)) != (now := getattr(record, name)):
-            raise InputError(
-                f"The run in {out} began with {name} {before!s:.80}, and this one has "
-                f"{now!s:.80}. Give the same to resume it, or choose another folder."
-            )
 
 
 def _train(
