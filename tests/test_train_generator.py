@@ -132,6 +132,21 @@ def test_another_run_is_not_overwritten(model, tmp_path, name):
     assert (tmp_path / name).read_text() == "theirs"
 
 
+def test_a_run_with_a_checkpoint_resumes_only_as_it_began(model, tmp_path, monkeypatch):
+    photos, out = photo_set(tmp_path / "photos", cat=2), tmp_path / "out"
+
+    def stops_after_a_checkpoint(*_):
+        (out / run.CHECKPOINTS / "1").mkdir(parents=True, exist_ok=True)
+        raise InterruptedError
+
+    monkeypatch.setattr(run, "_train", stops_after_a_checkpoint)
+    for batch, error in ((2, InterruptedError), (3, tj.InputError), (2, InterruptedError)):
+        with pytest.raises(error, match=r"^$|batch = 2, not 3"):
+            run.train_generator(
+                jax.random.key(0), photos, model, out, GeneratorOptions(batch=batch)
+            )
+
+
 def test_the_schedule_warms_up_holds_and_decays():
     rate, realism = jax.jit(schedule)(np.array([0, 199, 1500, 3750, 7500, 9999]), 10_000)
     np.testing.assert_allclose(rate, [5e-6, 1e-3, 1e-3, 1e-3, 4e-4, 5e-5], 1e-5)

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# One seed for each array task, on 4 GPUs. A requeued job resumes by itself.
+# One seed for each array task, on 4 GPUs. A preempted job resumes by itself; after the time limit,
+# submit it again.
 #   sbatch --array=0-4 experiments/table1/train.sbatch experiments/table1/imagenet.toml
 #SBATCH --job-name=topojax
 #SBATCH --nodes=1

@@ -32,8 +32,8 @@ class Devices:
         """The part of `count` rows that this process supplies."""
         if count % (devices := jax.device_count()):
             raise InputError(f"{name} is {count}. Give a multiple of the {devices} devices.")
-        spans = [span for (span,) in self.by_row.addressable_devices_indices_map((count,)).values()]
-        starts, stops, _ = zip(*(span.indices(count) for span in spans), strict=True)
+        parts: Any = self.by_row.addressable_devices_indices_map((count,)).values()
+        starts, stops, _ = zip(*(span.indices(count) for (span,) in parts), strict=True)
         return slice(min(starts), max(stops))
 
     def shared_out(self, own_rows: T) -> T:

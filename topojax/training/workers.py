@@ -24,7 +24,7 @@ MAX_WORKERS = 32
 SHARED_MEMORY = Path("/dev/shm")
 SHARED_BATCHES, OWN_BATCHES = 4, 2
 """For each worker: those that wait in Grain's queues, and those that it is making."""
-BARE_WORKER_BYTES = 200e6
+BARE_WORKER_BYTES = 250e6
 NAME_BYTES, ZIP_ENTRY_BYTES = 100, 1000
 USED_SHARE = 0.75
 
