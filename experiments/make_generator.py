@@ -6,10 +6,10 @@ from pathlib import Path
 
 import topojax as tj
 from topojax.core.checks import one_of, seeded_key, whole
+from topojax.data.categories import class_of_each
 from topojax.generators.embedded import FACE_CLASSES
 from topojax.training.curves import CURVES, read_curves
 from topojax.training.generator.options import GeneratorOptions
-from topojax.training.generator.photos import class_of_each
 from topojax.training.generator.run import train_generator
 
 LEFT_OUT = ("BACKGROUND_Google", "garfield", "snoopy")  # clutter, and cartoon characters

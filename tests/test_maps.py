@@ -226,7 +226,7 @@ class Planted(tj.TDANN):
 @pytest.fixture
 def localiser(tmp_path, monkeypatch):
     monkeypatch.setattr(measuring, "NEIGHBOURHOODS", 1)
-    monkeypatch.setattr("topojax.training.showing.IMAGES_AT_ONCE", 5)
+    monkeypatch.setattr("topojax.models.tdann.STREAMED_ON_A_CPU", 5)
     monkeypatch.setattr(measuring, "tile_mm", lambda layer, rows: 25.0 if "2.0" in layer else 10.0)
     levels = {"Adult": 240, "child": 230, "car": 10, "a$_$&b": 20, "scrambled": 250}
     for name, level in levels.items():

@@ -61,7 +61,8 @@ def test_every_layout_gives_the_same_map(tmp_path, layout, zipped):
     assert (photos.face_categories, photos.left_out) == (("adult", "child"), ("scrambled",))
 
     def stream(images):
-        return [{"layer4.1": part} for part in np.split(images.read(4)[:, 0, 0] / 255, [4])]
+        parts = np.split(images.read(4)[:, 0, 0] / 255, [4])
+        return [(None, {"layer4.1": part}) for part in parts]
 
     found = photos.d_prime(SimpleNamespace(stream=stream))
     np.testing.assert_allclose(found, d_prime(levels[:6], levels[6:12]), rtol=1e-5)

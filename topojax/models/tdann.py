@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Float
 
-from topojax.core.batches import map_images, result_array
+from topojax.core.batches import map_images, on_cpu, result_array
 from topojax.core.checks import Array, Numbers, floats
 from topojax.core.progress import quiet, track
 from topojax.data.image_sets import ImageSet
@@ -31,7 +31,11 @@ from topojax.models.resnet import (
 from topojax.sheet.geometry import Sheet
 from topojax_hardware import InputError
 
-READ_AT_ONCE = 252
+STREAMED_ON_A_CPU, STREAMED_ELSEWHERE = 84, 256
+"""Images in a part. All eight blocks take 3 MB an image at 224 px."""
+
+Images = ImageSet | np.ndarray
+"""Files, 8-bit pixels, or pixels in [0, 1]."""
 
 
 class TDANN(ResNet18):
@@ -96,19 +100,28 @@ class TDANN(ResNet18):
         layers = _ordered(layers)
         ends = np.cumsum([np.prod(self.shape_of(layer)) for layer in layers])
         parts = np.split(result_array((len(images), ends[-1])), ends[:-1], axis=1)
-        for index, seen in enumerate(self.stream(images, layers)):
+        for rows, seen in self.stream(images, layers):
             for layer, part in zip(layers, parts, strict=True):
-                part[index * READ_AT_ONCE :][:READ_AT_ONCE] = seen[layer]
+                part[rows] = seen[layer]
         return dict(zip(layers, parts, strict=True))
 
-    def stream(self, images: ImageSet, layers: Sequence[str] = (IT,)) -> Iterator[dict[str, Array]]:
-        """`view` for one batch after another, when the activations need not all be kept."""
-        starts = range(0, len(images), READ_AT_ONCE)
+    def stream(
+        self, images: Images, layers: Sequence[str] = (IT,)
+    ) -> Iterator[tuple[range, dict[str, np.ndarray]]]:
+        """Rows and their activations, a part at a time, when they need not all be kept."""
+        at_once = STREAMED_ON_A_CPU if on_cpu() else STREAMED_ELSEWHERE
+        starts = range(0, len(images), at_once)
         for start in track(starts, "showing images", len(starts)):
-            pixels = images.take(range(len(images))[start:][:READ_AT_ONCE]).read(self.image_size)
+            rows = range(len(images))[start:][:at_once]
+            if isinstance(images, ImageSet):
+                pixels = images.take(rows).read(self.image_size)
+            else:
+                pixels = images[rows]
+            if pixels.dtype == np.uint8:
+                pixels = pixels / np.float32(255)
             with quiet():
-                seen = self.activations(pixels / np.float32(255), layers)
-            yield seen
+                seen = self.activations(pixels, layers)
+            yield rows, {layer: np.asarray(values) for layer, values in seen.items()}
 
     def respond(
         self, generator: Generator, latents: Numbers, layers: Sequence[str] = (IT,)

@@ -116,11 +116,7 @@ class Decoder:
 def load_decoder(source: PathLike = "embedded") -> Decoder:
     """The decoder for the embedded model and generator, or one that was saved in a folder."""
     file = WeightFile(source, FILE_NAME)
-    if (version := file.metadata.get("version")) != FORMAT_VERSION:
-        raise InputError(
-            f"{file.path} has format version {version}, and this topojax reads version "
-            f"{FORMAT_VERSION}. Upgrade topojax, or fit the decoder again."
-        )
+    file.require_version(FORMAT_VERSION)
     down = file.tensor("to_components", "unit, rank")
     up = file.tensor("to_latent", f"{down.shape[1]}, latent")
     mean, offset = (

@@ -63,7 +63,7 @@ class Localiser:
 
         with stage("Localiser"):
             faces, others = (
-                (np.asarray(seen[IT]) for seen in model.stream(images))
+                (seen[IT] for _, seen in model.stream(images))
                 for images in (self.faces, self.others)
             )
             return streamed_selectivity(faces, others)

@@ -38,7 +38,8 @@ def write_lab_files(
     save_subject(folder / "subject.json", subject)
     ids = [str(Path(name).with_suffix("").as_posix()) for name in images.names]
     layer = subject.traits.layer
-    clean = [subject.clean_responses(seen[layer]) for seen in subject.model.stream(images, [layer])]
+    parts = subject.model.stream(images, [layer])
+    clean = [subject.clean_responses(seen[layer]) for _, seen in parts]
     recording = subject.record(key, np.concatenate(clean), repeats, ids)
     for format in formats:
         write_responses(folder / responses_name(format), recording, format)

@@ -40,7 +40,6 @@ from topojax.sheet.neighbourhoods import neighbourhoods
 from topojax.sheet.retinotopy import retinotopic_positions, tile_mm
 from topojax.sheet.swaps import swap_rounds
 from topojax.training.neighbourhood_files import NEIGHBOURHOODS, Members, save_neighbourhoods
-from topojax.training.showing import shown_in_parts
 from topojax_hardware import InputError
 from topojax_hardware.files import PathLike, new_entries, save_json
 
@@ -138,7 +137,7 @@ def responses(
     shapes = {layer: (len(images), int(np.prod(model.shape_of(layer)))) for layer in layers}
     seen = {layer: result_array(shape, jnp.bfloat16) for layer, shape in shapes.items()}
     with stage("gratings" if photos is None else "photos"):
-        for rows, part in shown_in_parts(model, images, layers):
+        for rows, part in model.stream(images, layers):
             for layer in layers:
                 seen[layer][rows] = part.pop(layer)
     return seen

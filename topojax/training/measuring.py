@@ -22,10 +22,9 @@ from topojax.maps import orientation
 from topojax.maps.selectivity import Moments, domain_t
 from topojax.maps.summaries import Summary, summarise_block, summarise_domain, summarise_orientation
 from topojax.models.resnet import IMAGE_SIZE, IT, LAYERS
-from topojax.models.tdann import TDANN
+from topojax.models.tdann import TDANN, Images
 from topojax.sheet.neighbourhoods import neighbourhoods
 from topojax.sheet.retinotopy import SIDES_MM, tile_mm
-from topojax.training.showing import Images, shown_in_parts
 from topojax_hardware import InputError, __version__
 from topojax_hardware.files import PathLike, new_file, save_json
 
@@ -75,7 +74,7 @@ def measure_maps(
     moments: dict[str, Moments] = {}
     for name, members in domains.items():
         with stage(f"Localiser, domain {len(moments) + 1} of {len(domains)}"):
-            parts = shown_in_parts(model, members, (IT,))
+            parts = model.stream(members, (IT,))
             moments[name] = Moments.of(seen[IT] for _, seen in parts)
     t = domain_t(moments)
 
@@ -199,7 +198,7 @@ def _blocks(key: jax.Array, model: TDANN, photos: Images) -> dict[str, Summary]:
     }
     batches = [
         {layer: seen[layer][:, units] for layer, units in members.items()}
-        for _, seen in shown_in_parts(model, photos, LAYERS)
+        for _, seen in model.stream(photos, LAYERS)
     ]
     return {
         layer: summarise_block(

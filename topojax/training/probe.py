@@ -29,5 +29,5 @@ def linear_probe(model: TDANN, fit_on: ImageSet, test_on: ImageSet) -> np.ndarra
 
 def _channel_means(model: TDANN, images: ImageSet) -> np.ndarray:
     channels = model.shape_of(IT)[0]
-    batches = (np.asarray(seen[IT]) for seen in model.stream(images))
+    batches = (seen[IT] for _, seen in model.stream(images))
     return np.concatenate([each.reshape(len(each), channels, -1).mean(-1) for each in batches])
