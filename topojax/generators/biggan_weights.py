@@ -70,8 +70,9 @@ def _kernel(file: WeightFile, layer: str, shape: tuple[int, ...]) -> np.ndarray:
     weight = file.tensor(f"{layer}.weight_orig", stored)
     u = file.tensor(f"{layer}.weight_u", (outputs,))
     v = file.tensor(f"{layer}.weight_v", (weight[0].size,))
-    norm = u @ (weight.reshape(outputs, -1) @ v)
     with np.errstate(all="ignore"):
+        # A float32 sum would differ between machines, and with it the generator's fingerprint.
+        norm = np.float32(u @ (weight.reshape(outputs, -1) @ v.astype(np.float64)))
         scaled = floats(f"{layer} in {file.path}, over its spectral norm,", weight / norm)
     return np.moveaxis(scaled, (0, 1), (-1, -2)).reshape(shape)
 
