@@ -8,9 +8,10 @@ from scipy import optimize, special, stats
 import topojax as tj
 from perceptography_toys import Likes, ToyClasses, toy_observer, toy_search, toy_studio
 from topojax import perceptography as pg
-from topojax.perceptography import ahab
+from topojax.perceptography import ahab, asking
 from topojax.perceptography.belief import Belief
 from topojax.perceptography.history import Tally
+from topojax.perceptography.leftovers import evened
 from topojax.perceptography.records import Day, Picture, Reply, Slot
 from topojax.stats import bayesian_logistic
 from toys import ToyModel
@@ -76,9 +77,9 @@ def test_the_belief_predicts_pictures_that_were_never_shown():
     assert abs(np.mean(predicted - changes[200:] @ weights) + 2) < 0.4
 
 
-def history_of(pictures, *rounds):
+def history_of(pictures, *rounds, **settings):
     """Each round lists (picture, purpose, stimulated, times yes, times no)."""
-    days, replies, first = [Day(pictures=(Picture("seed", 0), *pictures))], [], 0
+    days, replies, first = [Day(pictures=(Picture("seed", 0),))], [], 0
     for rows in rounds:
         said = [
             (Slot(picture, 0, lit, purpose), answer)
@@ -87,8 +88,9 @@ def history_of(pictures, *rounds):
         ]
         replies += [Reply(len(days), i, 1, answer) for i, (_, answer) in enumerate(said)]
         schedule = tuple(range(first, first := first + len(said)))
-        days.append(Day(slots=tuple(slot for slot, _ in said), schedule=schedule))
-    return pg.History(pg.Settings(), tuple(days), tuple(replies))
+        new = tuple(pictures) if len(days) == 1 else ()
+        days.append(Day(pictures=new, slots=tuple(slot for slot, _ in said), schedule=schedule))
+    return pg.History(pg.Settings(**settings), tuple(days), tuple(replies))
 
 
 @pytest.mark.parametrize(
@@ -102,6 +104,35 @@ def test_a_winner_needs_24_of_40_fresh_alarms_and_to_beat_guessing(alarms, other
     assert [each.verdict for each in history.confirmations] == [verdict]
     assert history.summary()["trials"] == 50 + alarms + others + 80
     assert history.summary()["confirmed_false_alarm_rate"] == {"confirmed": 0.6}.get(verdict)
+
+
+@pytest.mark.parametrize(
+    ("hits", "misses", "verdict"), [(36, 4, "confirmed"), (11, 29, "void"), (36, 3, "open")]
+)
+def test_a_subject_that_does_not_detect_the_light_confirms_nothing(hits, misses, verdict):
+    rows = [(1, "confirm", 0, 36, 4), (2, "dilute", 0, 10, 30), (2, "dilute", 1, hits, misses)]
+    history = history_of([Picture("random", 0)] * 2, rows, rig="rig.toml")
+    assert [each.verdict for each in history.confirmations] == [verdict]
+    assert history.untested[1] == (verdict == "void")
+
+
+def test_the_baseline_leaves_out_images_that_were_chosen():
+    first = [(1, "search", 0, 3, 0), (2, "search", 0, 0, 12), (2, "search", 1, 5, 0)]
+    second = [(1, "search", 0, 30, 0), (2, "dilute", 0, 0, 5), (2, "dilute", 1, 0, 5)]
+    history = history_of([Picture("random", 0)] * 2, first, second)
+    assert (history.random_rates(), history.random_rates(10)) == ((0.15, 0.5), (0, 0))
+
+
+def test_a_lopsided_rest_of_a_round_is_balanced_and_diluted():
+    rows = [(p, why, lit, 40, 0) for p, why in ((1, "confirm"), (2, "dilute")) for lit in (0, 1)]
+    slots, rng = history_of([Picture("random", 0)] * 2, rows).slots, np.random.default_rng(0)
+    fair = list(range(0, 160, 3))
+    assert evened(rng, slots, fair, 51) == fair[:51]
+    for wanted in (list(range(30)), list(range(40, 70)), list(range(25, 55))):
+        day = slots.loc[evened(rng, slots, wanted, 2500)]
+        assert set(wanted) <= set(day.index)
+        assert day.groupby(["picture", "stimulated"]).size().tolist() == [30] * 4
+    assert slots.loc[evened(rng, slots, list(range(30)), 21), "stimulated"].mean() == 0.5
 
 
 def test_ahabs_published_thresholds():
@@ -146,6 +177,22 @@ def test_nothing_is_confirmed_on_an_observer_who_ignores_the_images(tmp_path, me
     history = toy_search(tmp_path / "run", method, observer=observer, max_trials=1200).store.history
     assert (history.winner, len(history.searched)) == (None, 1200)
     assert history.confirmations or isinstance(observer, Likes)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"power_mw": 1e40}, "limit of 11"), ({"classes": ("owl",)}, "owl"), ({}, "stopped")],
+)
+def test_a_simulation_that_fails_leaves_no_folder(tmp_path, monkeypatch, settings, cause):
+    def stop(*given, **options):
+        raise KeyboardInterrupt("stopped")
+
+    monkeypatch.setattr(asking, "load_generator", lambda source: ToyClasses())
+    monkeypatch.setattr(asking, "load_model", lambda source: ToyModel())
+    monkeypatch.setattr(pg.Observer, "train", stop)
+    with pytest.raises((tj.InputError, KeyboardInterrupt), match=cause):
+        pg.simulate(tmp_path / "runs" / "one", pg.Settings(**settings), ToyModel())
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.slow

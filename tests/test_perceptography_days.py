@@ -3,12 +3,15 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import topojax as tj
 from perceptography_toys import ToyClasses
+from rigs import make_rig
 from topojax import perceptography as pg
 from topojax.core.storage import locked
 from topojax.perceptography import asking, studio
@@ -44,7 +47,9 @@ def schedule(day, folder="led"):
 def log(name, trials, **outcome):
     """Every trial answered correctly, unless `outcome` says otherwise."""
     rows = [
-        {"trial_id": t.trial_id, "stimulated": t.stimulated, "reported": t.stimulated} | outcome
+        {"trial_id": t.trial_id, "perturbed_image": t.perturbed_image}
+        | {"stimulated": t.stimulated, "reported": t.stimulated}
+        | outcome
         for t in trials
     ]
     write_detection_log(name, [Answer(**row) for row in rows])
@@ -73,6 +78,8 @@ def test_a_bundle_shows_the_searchs_own_pictures(lab):
             assert (store.bundle(1) / name).read_bytes() == store.image_path(picture).read_bytes()
     assert "has no log yet" in lab("next led")
     assert "Day 2: 30 trials" in lab("next led --skip")
+    # The first day's log turns up after all, and the second is no longer wanted.
+    assert "Next: topojax perceptography next" in lab(f"record led {log('late.csv', trials)}")
 
 
 def test_partial_days_count_once_and_the_rest_comes_again(lab):
@@ -101,7 +108,11 @@ def test_partial_days_count_once_and_the_rest_comes_again(lab):
     [
         ({"reported": 1}, "another outcome than was recorded"),
         ({"stimulated": 1}, "the schedule has 0"),
-        ({"trial_id": "p000000-1-1", "reported": 0, "stimulated": 0}, "never scheduled"),
+        ({"perturbed_image": "images/0123456789abcdef.png"}, "the copy of the search"),
+        (
+            {"trial_id": "p0-1-1", "reported": 0, "stimulated": 0, "perturbed_image": None},
+            "never scheduled",
+        ),
     ],
 )
 def test_a_doubtful_log_adds_nothing(lab, outcome, cause):
@@ -109,6 +120,79 @@ def test_a_doubtful_log_adds_nothing(lab, outcome, cause):
     before = files()
     assert cause in lab(f"record led {log('odd.csv', schedule(1)[::-1], **outcome)}")
     assert files() == before
+
+
+def test_one_answer_counts_once_however_its_showing_is_numbered(lab):
+    trials = schedule(1)[:8]
+    lab(f"record led {log('aborted.csv', trials, reported=None)} {log('a.csv', trials, showing=2)}")
+    assert "0 new answers, 0 aborted" in lab(f"record led {log('template.csv', trials)}")
+
+
+def test_a_day_without_light_is_not_followed_by_light_alone(lab):
+    lab(f"record led {log('dark.csv', schedule(1), delivered=0)}")
+    lab("next led")
+    assert shown(schedule(2)) == shown(schedule(1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "old", "new", "cause"),
+    [
+        (
+            "rig.toml",
+            "channel_offset = 0",
+            "channel_offset = 1",
+            "channel is 8, and so far it was 7",
+        ),
+        ("rig.toml", '= "up"', '= "down"', "stimulated_target is down"),
+        ("leds.csv", "\n7,1,1", "\n7,2,2", "place in mm is (2.0, 2.0)"),
+        ("calibration.csv", "\n7,1,12", "\n7,1,6", "the delivered"),
+        ("rig.toml", "simulated = true", "", "one is simulated"),
+    ],
+)
+def test_a_change_of_the_rig_does_not_pass_unnoticed(lab, file, old, new, cause):
+    Path("rig", file).write_text(Path("rig", file).read_text().replace(old, new))
+    assert "exported before a change" in lab("next led")
+    assert "is simulated" in lab(f"record led {log('day.csv', schedule(1)[:10])}")
+    assert cause in lab("next led")
+    for line in ("next led --rig-changed", "next led --skip"):
+        assert ("20 trials" in lab(line)) == ("simulated" not in cause)
+
+
+def test_an_electrodes_charge_adds_up_over_days(lab):
+    """A train is 15 pulses of 1.67 nC, so the limit lets a day have 15 trains, shown 3 times."""
+    make_rig(
+        Path(), limits={"max_cumulative_charge_uc": 1.15}, waveform={"train_ms": 150},
+        detection={"stimulated_target": "up"},
+    )  # fmt: skip
+    dose = "--channel 7 --current-ua 10 --frequency-hz 100"
+    lab(f"init wire --rig rig.toml {dose} --method ahab --pool 5")
+    assert "30 trials" in lab("next wire")
+    Path("rehearsal").mkdir()
+    assert "simulation mode" in lab(f"record wire {log('rehearsal/a.csv', schedule(1, 'wire'))}")
+    lab(f"record wire {log('aborted.csv', schedule(1, 'wire'), reported=None)}")
+    assert "max_cumulative_charge_uc" in lab("next wire")
+    assert "Day 2: 7 trials" in lab("next wire --trials 7")
+
+
+@pytest.mark.slow
+def test_a_search_is_repeated_on_its_seed_images_in_the_current_folder(lab, monkeypatch):
+    Path("again").mkdir()
+    monkeypatch.chdir("again")
+    line = "init . --rig ../rig/rig.toml --channel 7 --power-mw 3 --seed-images-of ../led"
+    assert "another --seed" in lab(line)
+    lab(f"{line} --method ahab --pool 5 --seed 1")
+    lab("next .")
+    first, second = schedule(1, "../led"), schedule(1, ".")
+    assert first[0].seed_image == second[0].seed_image
+    assert {t.perturbed_image for t in first}.isdisjoint(t.perturbed_image for t in second)
+
+
+@pytest.mark.slow
+def test_record_and_status_need_no_jax(lab):
+    script = "import sys; sys.modules['jax'] = None; from topojax.cli.app import main; main()"
+    line = [sys.executable, "-c", script, "perceptography", "record", "led"]
+    assert b"30 trials" in subprocess.check_output([*line, log("day.csv", schedule(1))])
 
 
 def test_what_cannot_be_used_is_refused(lab, topojax, monkeypatch):
@@ -155,3 +239,4 @@ def test_a_kill_at_any_write_loses_no_trial(lab, monkeypatch):
         assert pg.Store(each).history == pg.Store("led").history
         assert schedule(2, each) == schedule(2)
         verify_bundle(pg.Store(each).bundle(2))
+        assert not list(Path(each).rglob("*unfinished*"))

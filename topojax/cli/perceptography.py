@@ -17,6 +17,8 @@ app = typer.Typer()
 app.add_typer(commands, name="perceptography")
 
 USUAL = Settings()
+RECENT_TRIALS = 200
+"""Of random images. An average over weeks would hide the day on which an LED fails."""
 
 
 def _search(text: str, **details: Any) -> Any:
@@ -36,9 +38,16 @@ Presentations = Annotated[int, _search("ahab: of each image in a round.")]
 Features = Annotated[
     Literal["model", "vgg16"], _search("ahab: the prototype's features; vgg16 is downloaded.")
 ]
+SeedImagesOf = Annotated[
+    Path | None, _search("An earlier search, to repeat with another --seed.", metavar="FOLDER")
+]
 
 
-def _settings(classes: str | None, seed_images: int | None, **others: Any) -> Settings:
+def _settings(
+    classes: str | None, seed_images: int | None, earlier: Path | None, **others: Any
+) -> Settings:
+    if earlier and (classes, seed_images) != (None, None):
+        raise InputError("--seed-images-of decides --classes and --seed-images. Leave those out.")
     names = tuple(opt.names("--classes", classes) or ())
     count = max(1, len(names)) if seed_images is None else seed_images
     return Settings(classes=names, seed_images=count, **others)
@@ -57,6 +66,7 @@ def init(
     method: Method = "guided",
     classes: Classes = None,
     seed_images: SeedImages = None,
+    seed_images_of: SeedImagesOf = None,
     dilution: Dilution = USUAL.dilution,
     round_trials: RoundTrials = USUAL.round_trials,
     pool: Pool = USUAL.pool,
@@ -68,16 +78,17 @@ def init(
 ) -> None:
     """Start a search for one contact at one dose, and draw its seed images."""
     settings = _settings(
-        classes, seed_images, method=method, dilution=dilution, round_trials=round_trials,
-        pool=pool, presentations=presentations, features=features, generator=generator,
-        model=model, seed=seed, rig=str(rig), channel=channel, power_mw=power_mw,
-        current_ua=current_ua, frequency_hz=frequency_hz,
+        classes, seed_images, seed_images_of, method=method, dilution=dilution,
+        round_trials=round_trials, pool=pool, presentations=presentations, features=features,
+        generator=generator, model=model, seed=seed, rig=str(rig), channel=channel,
+        power_mw=power_mw, current_ua=current_ua, frequency_hz=frequency_hz,
     )  # fmt: skip
     from topojax.perceptography.asking import start
 
-    store = start(folder, settings).store
-    print("Seed images:", *map(store.image_path, range(settings.seed_images)), sep="\n  ")
-    print(f"Next: topojax perceptography next {folder}")
+    studio = start(folder, settings, seed_images_of=seed_images_of)
+    paths = map(studio.store.image_path, range(studio.settings.seed_images))
+    print("Seed images:", *paths, sep="\n  ")
+    print(f"Next: topojax perceptography next {_typed(folder)}")
 
 
 @commands.command("next", epilog="Example: topojax perceptography next led7 --trials 2000")
@@ -85,6 +96,9 @@ def next_(
     folder: Folder,
     trials: Annotated[int, typer.Option(help="At most; a round may need fewer.")] = DAY_TRIALS,
     rig: Annotated[Path | None, typer.Option(help="If the rig file has moved.")] = None,
+    rig_changed: Annotated[
+        bool, typer.Option("--rig-changed", help="Accept a new map, wiring, calibration or task.")
+    ] = False,
     control: Annotated[
         bool, typer.Option("--control", help="Show the perceptogram between another seed image.")
     ] = False,
@@ -99,11 +113,13 @@ def next_(
     from topojax.perceptography.studio import Studio
 
     store = Store(folder)
-    if store.history.settings.rig is None and rig is None:
+    if store.history.settings.rig is None:
         raise InputError(f"{folder} is a simulation, with no rig. Start a search with init.")
     days = len(store.history.days)
     with progress_bars():
-        day = next_day(Studio(store), trials, rig=rig, control=control, skip=skip)
+        day = next_day(
+            Studio(store), trials, rig=rig, rig_changed=rig_changed, control=control, skip=skip
+        )
     if day is None:
         return _print_status(store)
     if day < days:
@@ -124,12 +140,15 @@ def record(
     from topojax.perceptography.store import Store
 
     store = Store(folder)
-    if not (logs := logs or sorted(folder.glob("days/*/bundle/logs/*.csv"))):
+    # Not the files that macOS and spreadsheets put beside a log.
+    if not (paths := logs or sorted(folder.glob("days/*/bundle/logs/[!.~]*.csv"))):
         raise InputError(f"No bundle in {folder} has a log. Give the log from the rig.")
-    for log in logs:
-        new = store.record(log)
-        answered = sum(each.reported is not None for each in new)
-        print(f"{log}: {answered:,} new answers, {len(new) - answered:,} aborted or undelivered.")
+    with store.writing():
+        for log in paths:
+            lost = [each.reported is None for each in store.record(log)]
+            if lost or logs or log == paths[-1]:
+                answered = len(lost) - sum(lost)
+                print(f"{log}: {answered:,} new answers, {sum(lost):,} aborted or undelivered.")
     _print_status(store)
 
 
@@ -150,19 +169,33 @@ def _print_status(store: Any) -> None:
     alarms, hits = found["random_false_alarm_rate"], found["random_hit_rate"]
     if alarms is not None and hits is not None:
         print(f"Random images: {alarms:.1%} false alarms, {hits:.1%} hits.")
-        if hits + 1 - alarms < 1.6:
-            print("That is under 80% correct. Check the rig, the dose and the subject's training.")
+    alarms, hits = store.history.random_rates(RECENT_TRIALS)
+    if alarms is not None and hits is not None and (correct := (hits + 1 - alarms) / 2) < 0.8:
+        print(
+            f"The latest of them were {correct:.0%} correct, where the paper's subjects had over "
+            "80%. Check the rig, the dose and the subject's training before you go on."
+        )
     for each in store.history.confirmations:
+        why = ", since the stimulation itself was not detected" * (each.verdict == "void")
         print(
             f"Picture {each.picture}: {each.false_alarms} false alarms in {each.trials} fresh "
-            f"trials, beside {each.random_false_alarms} for random images: {each.verdict}."
+            f"trials, beside {each.random_false_alarms} for random images: {each.verdict}{why}."
         )
     if found["confirmed"]:
         print(f"Perceptogram: {store.image_path(found['perceptogram'])}")
-    elif day := store.history.unrecorded_day:
+    if store.is_simulated:
+        print("The stimulation is simulated, so none of this is a subject's result.")
+    if store.history.settings.rig is None:
+        return
+    if day := store.history.unrecorded_day:
         print(f"Next: run {store.bundle(day)}, and record its log.")
-    elif store.history.settings.rig:
-        print(f"Next: topojax perceptography next {store.folder}")
+    elif found["waiting"] or not found["control_trials"]:
+        control = " --control" * found["confirmed"]
+        print(f"Next: topojax perceptography next {_typed(store.folder)}{control}")
+
+
+def _typed(path: Path) -> str:
+    return f'"{path}"' if " " in str(path) else str(path)
 
 
 @commands.command(epilog="Example: topojax perceptography report led7 led12 --out runs/report")
@@ -214,6 +247,7 @@ def simulate(
     max_trials: Annotated[int, _search("Give up after so many.")] = MAX_SEARCH_TRIALS,
     classes: Classes = None,
     seed_images: SeedImages = None,
+    seed_images_of: SeedImagesOf = None,
     dilution: Dilution = USUAL.dilution,
     round_trials: RoundTrials = USUAL.round_trials,
     pool: Pool = USUAL.pool,
@@ -224,9 +258,9 @@ def simulate(
 ) -> None:
     """Run a whole search on a simulated observer."""
     settings = _settings(
-        classes, seed_images, method=method, dilution=dilution, round_trials=round_trials,
-        pool=pool, presentations=presentations, features=features, generator=generator,
-        model=model, seed=seed, power_mw=power_mw,
+        classes, seed_images, seed_images_of, method=method, dilution=dilution,
+        round_trials=round_trials, pool=pool, presentations=presentations, features=features,
+        generator=generator, model=model, seed=seed, power_mw=power_mw,
     )  # fmt: skip
     site_mm = None if site is None else opt.site("--site", site)
     from topojax.core.progress import progress_bars
@@ -236,10 +270,10 @@ def simulate(
     with progress_bars():
         store = simulating.simulate(
             out, settings, load_model(observer or model), max_trials=max_trials, site_mm=site_mm,
-            mode=mode or "additive", sees_images=not ignores_images,
+            mode=mode or "additive", sees_images=not ignores_images, seed_images_of=seed_images_of,
         )  # fmt: skip
     _print_status(store)
-    print(f"All of this is simulated. Figures: topojax perceptography report {out} --out DIR")
+    print(f"Figures: topojax perceptography report {_typed(out)} --out DIR")
 
 
 @commands.command(epilog="Example: topojax perceptography direct --site 5,8 --out runs/direct")

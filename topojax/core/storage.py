@@ -38,6 +38,11 @@ def new_folder(path: Path) -> Iterator[Path]:
     with new_file(path) as scratch:
         scratch.mkdir()
         yield scratch
-        for file in filter(Path.is_file, scratch.rglob("*")):
-            with file.open("ab") as opened:
-                os.fsync(opened.fileno())
+        flush(scratch)
+
+
+def flush(folder: Path) -> None:
+    """Put a folder's files on the disk, so that no power cut leaves them empty after a rename."""
+    for file in filter(Path.is_file, folder.rglob("*")):
+        with file.open("ab") as opened:
+            os.fsync(opened.fileno())

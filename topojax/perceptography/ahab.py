@@ -39,25 +39,25 @@ def nominee(history: History) -> int | None:
     return best
 
 
-def propose(key: jax.Array, studio: Studio, round: Round) -> None:
-    history, pairs = round.history, studio.settings.presentations // 2
+def propose(key: jax.Array, studio: Studio, draft: Round) -> None:
+    history, pairs = draft.history, studio.settings.presentations // 2
     breed_key, random_key = jax.random.split(key)
     if (candidate := nominee(history)) is not None:
-        round.confirm(candidate)
+        draft.confirm(candidate)
     elif len(parents := survivors(history.tally)[:MAX_PARENTS]):
         seeds = history.pictures["seed"].to_numpy()[parents]
         for seed in np.unique(seeds):
             own = parents[seeds == seed]
-            children = _breed(jax.random.fold_in(breed_key, seed), studio, round, seed, own)
-            round.show([*own, *children], pairs, "search")
+            children = _breed(jax.random.fold_in(breed_key, seed), studio, draft, seed, own)
+            draft.show([*own, *children], pairs, "search")
     else:
         count = studio.settings.pool * studio.settings.seed_images
-        return round.show(round.add_random(random_key, count), pairs, "search")
-    return round.dilute(random_key, fresh=False)
+        return draft.show(draft.add_random(random_key, count), pairs, "search")
+    return draft.dilute(random_key, fresh=False)
 
 
 def _breed(
-    key: jax.Array, studio: Studio, round: Round, seed: int, parents: np.ndarray
+    key: jax.Array, studio: Studio, draft: Round, seed: int, parents: np.ndarray
 ) -> list[int]:
     """2 to 6 children each, more for a higher rate, and near the survivors' mean features."""
     davinci, genes = studio.davincis[seed], studio.store.rows("genes", parents)
@@ -69,13 +69,13 @@ def _breed(
     spray = davinci.mutate(mutation_key, starts + lean * (rng.choice(genes, len(starts)) - starts))
     spray = spray.reshape(len(parents), SPRAYED, -1)
 
-    tally, children = round.history.tally, []
+    tally, children = draft.history.tally, []
     for parent, mutants in zip(parents, spray, strict=True):
         distances = np.linalg.norm(studio.features(render(davinci, mutants)) - prototype, axis=1)
         rate = tally.false_alarms[parent] / tally.unstimulated[parent]
         count = int(np.rint(np.interp(rate, (MIN_FALSE_ALARMS, 1), CHILDREN)))
         nearest = mutants[np.argsort(distances)[:count]]
-        children += [round.add("optimised", seed, child, int(parent)) for child in nearest]
+        children += [draft.add("optimised", seed, child, int(parent)) for child in nearest]
     return children
 
 

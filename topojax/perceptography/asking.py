@@ -1,6 +1,8 @@
 """Start a search, and ask it for its next day of trials."""
 
 import secrets
+from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -11,55 +13,68 @@ from PIL import Image
 
 from topojax.core.checks import numpy_rng, whole
 from topojax.core.progress import quiet, stage, track
-from topojax.core.storage import new_folder
 from topojax.data.weights import fingerprint
 from topojax.generators.loading import load_generator
 from topojax.generators.protocol import render, to_8_bit
 from topojax.models.files import load_model
 from topojax.models.tdann import TDANN
+from topojax.models.vgg import load_vgg16
 from topojax.perceptography import ahab, guided
+from topojax.perceptography.bundling import Bench
 from topojax.perceptography.davinci import DaVinci
 from topojax.perceptography.history import History
+from topojax.perceptography.leftovers import evened, is_judged
 from topojax.perceptography.records import DAY_TRIALS, Day, Picture, Settings
 from topojax.perceptography.rounds import Round
-from topojax.perceptography.store import DAY, SETTINGS, Store, image_name
+from topojax.perceptography.store import DAY, SETTINGS, Store, image_name, new_search
 from topojax.perceptography.studio import Studio
-from topojax_hardware import InputError, Plan
-from topojax_hardware.export.detection import DetectionTrial, detection_plan, export_detection
+from topojax_hardware import InputError
 from topojax_hardware.export.trials import MAX_TRIALS
 from topojax_hardware.files import PathLike, to_json
-from topojax_hardware.rig import Rig
 
-LEFT_OVER_SHARE = 0.2
-"""A round with no more than this unanswered is judged, and its rest is run with the next."""
 DRAWN_AT_ONCE = 112
 
 
 def start(
-    folder: PathLike, settings: Settings, generator: Any = None, model: TDANN | None = None
+    folder: PathLike,
+    settings: Settings,
+    generator: Any = None,
+    model: TDANN | None = None,
+    *,
+    seed_images_of: PathLike | None = None,
 ) -> Studio:
-    """Make a search's folder, with its seed images and one more for the mismatch control."""
+    """Make a search's folder, with its seed images and one more for the mismatch control.
+
+    With the `seed_images_of` an earlier search and another `seed`, it repeats that independently.
+    """
     changes: dict[str, Any] = {"tag": f"p{secrets.token_hex(3)}"}
     if settings.rig is not None:
-        rig = Rig.load(settings.rig)
-        _plan(settings, rig)
-        changes["position_mm"] = rig.array.positions_mm[
-            rig.array.channels.index(settings.channel or 0)
-        ]
+        changes["position_mm"] = Bench.load(settings, settings.rig).position_mm
     for name in ("rig", "generator", "model"):
         if (source := getattr(settings, name)) not in (None, "embedded") and Path(source).exists():
             changes[name] = str(Path(source).resolve())
-    if Path(folder).is_dir() and not any(Path(folder).iterdir()):
-        Path(folder).rmdir()
-    with new_folder(Path(folder)) as scratch:
+    with new_search(Path(folder)) as scratch:
         generator = generator or load_generator(settings.generator)
         model = model or load_model(settings.model)
+        if (settings.method, settings.features) == ("ahab", "vgg16"):
+            load_vgg16()  # if it cannot be had, say so now, and not after days of trials
         changes["hashes"] = {"generator": fingerprint(generator), "model": fingerprint(model)}
-        (scratch / SETTINGS).write_bytes(to_json(msgspec.structs.replace(settings, **changes)))
+        seeds: list[DaVinci] = []
+        if seed_images_of is not None:
+            earlier = Studio(Store(seed_images_of), generator)
+            if earlier.settings.seed == settings.seed:
+                raise InputError(
+                    f"{seed_images_of} has the seed {settings.seed} too, so both searches would "
+                    "draw the same random images. Give another --seed."
+                )
+            seeds = earlier.davincis
+            changes |= {"seed_images": len(seeds), "classes": earlier.settings.classes}
+        settings = msgspec.structs.replace(settings, **changes)
+        (scratch / SETTINGS).write_bytes(to_json(settings))
         keys = jax.random.split(jax.random.key(settings.seed), settings.seed_images + 1)
-        names = [*settings.classes, *[None] * len(keys)]
-        seeds = [
-            DaVinci.random(key, generator, name) for key, name in zip(keys, names, strict=False)
+        seeds += [
+            DaVinci.random(key, generator, name)
+            for key, name in [*zip_longest(keys, settings.classes)][len(seeds) :]
         ]
         day = Day(pictures=tuple(Picture("seed", index) for index in range(len(seeds))))
         first = scratch / "days" / "0000"
@@ -74,6 +89,7 @@ def next_day(
     trials: int = DAY_TRIALS,
     *,
     rig: PathLike | None = None,
+    rig_changed: bool = False,
     control: bool = False,
     skip: bool = False,
 ) -> int | None:
@@ -83,65 +99,58 @@ def next_day(
 
     Args:
         rig: A rig file, in place of the one that the search began with.
+        rig_changed: Accept another map, wiring, calibration or task than the last bundle had.
         control: Once there is a perceptogram, show it between another seed image.
-        skip: Give up such a day, and schedule its trials anew.
+        skip: Give up a day of which nothing is recorded, and schedule its trials anew.
     """
     store, settings = studio.store, studio.settings
     whole("The number of trials", trials, 2, MAX_TRIALS)
     with store.writing():
         history = store.history
-        if history.unrecorded_day and not skip:
-            return history.unrecorded_day
         if control and not history.winner:
             raise InputError("No perceptogram is confirmed yet, so there is none to control for.")
-        rig_file = rig or settings.rig
-        lab_rig = None if rig_file is None else Rig.load(rig_file)
-        plan = None if lab_rig is None else _plan(settings, lab_rig)
-
-        round = Round(history, studio.davincis)
-        method_key, order_key = jax.random.split(studio.key(history.rounds + 1))
-        with stage(f"Round {history.rounds + 1}"):
-            if history.winner:
-                if control and history.waiting.empty:
-                    round.control(history.winner.picture)
-                    round.dilute(method_key, fresh=False)
-            elif _is_judged(history):
-                {"ahab": ahab, "guided": guided}[settings.method].propose(method_key, studio, round)
-        slots = tuple(round.slots[i] for i in numpy_rng(order_key).permutation(len(round.slots)))
-        wanted = [
-            *history.waiting.index,
-            *range(len(history.slots), len(history.slots) + len(slots)),
-        ]
-        if not wanted:
+        if history.winner and history.waiting.empty and not control:
             return None
+        rig_file = rig or settings.rig
+        bench = None if rig_file is None else Bench.load(settings, rig_file)
+        if history.unrecorded_day and not skip:
+            if bench:
+                bench.check_bundle(store, history.unrecorded_day)
+            return history.unrecorded_day
+        if bench:
+            bench.check_unchanged(store, rig_changed)
+
+        method_key, order_key = jax.random.split(studio.key(history.rounds + 1))
+        draft = _next_round(method_key, studio)
+        added = tuple(draft.slots[i] for i in numpy_rng(order_key).permutation(len(draft.slots)))
+        day = Day(pictures=tuple(draft.pictures), slots=added)
+        slots = History(settings, (*history.days, day)).slots
+        wanted = [*history.waiting.index, *range(len(history.slots), len(slots))]
         # In a new order each day, so that trials that were aborted do not come first, or in a row.
-        day_key = jax.random.fold_in(order_key, len(history.days))
-        schedule = tuple(numpy_rng(day_key).permutation(wanted[:trials]).tolist())
-        day = Day(pictures=tuple(round.pictures), slots=slots, schedule=schedule)
+        rng = numpy_rng(jax.random.fold_in(order_key, len(history.days)))
+        schedule = rng.permutation(evened(rng, slots, wanted, trials) if bench else wanted[:trials])
+        if bench:
+            bench.check_charge(store, slots.loc[schedule, "stimulated"].sum())
+        day = msgspec.structs.replace(day, schedule=tuple(schedule.tolist()))
         with store.new_day(day) as scratch:
-            watcher = studio.model if settings.method == "guided" else None
-            _draw(
-                scratch, len(history.pictures), day, np.array(round.genes), studio.davincis, watcher
-            )
-            if plan and lab_rig:
-                _export(store, day, scratch, plan, lab_rig)
+            model = studio.model if settings.method == "guided" else None
+            _draw(scratch, len(history.pictures), day, np.array(draft.genes), draft.davincis, model)
+            if bench:
+                bench.export(store, slots.loc[schedule], scratch)
     return len(history.days)
 
 
-def _is_judged(history: History) -> bool:
-    if any(each.verdict == "open" for each in history.confirmations):
-        return False
-    asked, left = (
-        (each["round"] == history.rounds).sum() for each in (history.slots, history.waiting)
-    )
-    return left <= LEFT_OVER_SHARE * asked
-
-
-def _plan(settings: Settings, rig: Rig) -> Plan:
-    if settings.channel is None:
-        raise InputError("A search at a rig needs its channel. Give it, as the array's map has it.")
-    dose = {name: getattr(settings, name) for name in ("power_mw", "current_ua", "frequency_hz")}
-    return detection_plan(rig, settings.channel, **dose)
+def _next_round(key: jax.Array, studio: Studio) -> Round:
+    """Empty while the last one needs more answers. After the perceptogram, its control."""
+    history = studio.store.history
+    draft = Round(history, studio.davincis)
+    with stage(f"Round {history.rounds + 1}"):
+        if history.winner and history.waiting.empty:
+            draft.control(history.winner.picture)
+            draft.dilute(key, fresh=False)
+        elif not history.winner and is_judged(history):
+            {"ahab": ahab, "guided": guided}[studio.settings.method].propose(key, studio, draft)
+    return draft
 
 
 def _draw(
@@ -149,7 +158,7 @@ def _draw(
     first: int,
     day: Day,
     genes: np.ndarray,
-    davincis: list[DaVinci],
+    davincis: Sequence[DaVinci],
     model: TDANN | None,
 ) -> None:
     """Write a day's new pictures and their genes, and what a model makes of them if it is given."""
@@ -173,21 +182,3 @@ def _draw(
             Image.fromarray(image).save(folder / image_name(first + row))
     if activity:
         np.save(folder / "activity.npy", [activity[row] for row in range(len(seeds))])
-
-
-def _export(store: Store, day: Day, scratch: Path, plan: Plan, rig: Rig) -> None:
-    old = store.history
-    slots = History(old.settings, (*old.days, day)).slots.loc[list(day.schedule)]
-    trials = [
-        DetectionTrial(store.trial_id(len(old.days), index), str(frame), str(picture), stimulated)
-        for index, (frame, picture, stimulated) in enumerate(
-            slots[["frame", "picture", "stimulated"]].to_numpy().tolist()
-        )
-    ]
-    images = {
-        str(each): store.image_path(each)
-        if each < len(old.pictures)
-        else scratch / image_name(each)
-        for each in {*slots["picture"], *slots["frame"]}
-    }
-    export_detection(plan, rig, scratch / "bundle", trials, images)

@@ -8,9 +8,10 @@ import numpy as np
 import optax
 from jaxtyping import Float
 
-from topojax.core.checks import Array, instance, namespace, numpy_rng, one_of, whole
+from topojax.core.checks import Array, instance, namespace, numpy_rng, whole
 from topojax.core.pytree import evolve, pytree
 from topojax.generators.protocol import ClassConditional, render
+from topojax_hardware import InputError
 
 TRUNCATION_SPAN = (0.5, 1.5)
 """In units of the generator's usual truncation."""
@@ -18,6 +19,7 @@ MAX_OTHER_CLASSES = 3
 MUTATION_SIZE = 0.25
 """The most of a parent's class mix that a mutation replaces. The paper gives no size."""
 MAX_NOISE_RMS = 1.25
+MAX_LISTED_CLASSES = 200
 
 Genes = Float[Array, "... gene"]
 
@@ -60,7 +62,11 @@ class DaVinci:
         instance("generator", generator, ClassConditional, "one with classes, such as BigGAN")
         rng, classes = numpy_rng(key), generator.classes
         name = classes[rng.integers(len(classes))] if name is None else name
-        one_of("class", name, classes)
+        if name not in classes:
+            listed = (
+                classes if len(classes) <= MAX_LISTED_CLASSES else (*classes[:3], "…", classes[-1])
+            )
+            raise InputError(f"Unknown class {name!r}. Choose from {', '.join(listed)}.")
         weights, noise = np.equal(classes, name), rng.normal(size=generator.noise_size)
         seed = Parts(weights, noise, np.array(generator.usual_truncation), np.array(0))
         return cls.of(generator, seed.genes().astype(np.float32))

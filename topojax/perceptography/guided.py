@@ -27,31 +27,31 @@ PROBES_DRAWN = 4
 """Probes are the largest of this many times their number of random perturbations."""
 
 
-def propose(key: jax.Array, studio: Studio, round: Round) -> None:
+def propose(key: jax.Array, studio: Studio, draft: Round) -> None:
     """The best pictures again, their children by gradient, and new probes for the rest."""
     settings = studio.settings
     draw_key, probe_key, random_key = jax.random.split(key, 3)
     pairs = int(settings.round_trials * (1 - settings.dilution) / 2)
-    if len(known := _known(round.history)):
-        rng, tally = numpy_rng(draw_key), Tally(*(each[known] for each in round.history.tally))
-        seeds = round.history.pictures["seed"].to_numpy()[known]
+    if len(known := _known(draft.history)):
+        rng, tally = numpy_rng(draw_key), Tally(*(each[known] for each in draft.history.tally))
+        seeds = draft.history.pictures["seed"].to_numpy()[known]
         changes = studio.store.rows("activity", known) - studio.store.rows("activity", seeds)
         belief = Belief.fit(changes, studio.model.sheet.column_weights(), tally)
         parts, constants = belief.draw(rng, DRAWS)
-        rates, untested = expit(parts + constants[:, None]), round.history.untested[known]
+        rates, untested = expit(parts + constants[:, None]), draft.history.untested[known]
 
         chance = binom.sf(CONFIRMING_ALARMS - 1, CONFIRMING_TRIALS, rates).mean(0)
         chance *= untested & (tally.unstimulated >= MIN_LOOKS)
         if chance.max() >= MIN_CHANCE:
-            round.confirm(known[chance.argmax()])
-            return round.dilute(random_key, fresh=True)
+            draft.confirm(known[chance.argmax()])
+            return draft.dilute(random_key, fresh=True)
         again = _apportioned(rates.mean(0) * untested, int(REPEATED_SHARE * pairs))
-        round.show(known[again], 1, "search")
+        draft.show(known[again], 1, "search")
         parents = _apportioned(rates.mean(0), max(1, int(CLIMBED_SHARE * pairs / CLIMBED_PAIRS)))
         guesses = belief.guesses(parts[: len(parents)], constants[: len(parents)])
-        _climb(studio, round, known[parents], guesses, belief.typical_change)
-    _probe(probe_key, round, pairs - len(round.slots) // 2)
-    return round.dilute(random_key, fresh=True)
+        _climb(studio, draft, known[parents], guesses, belief.typical_change)
+    _probe(probe_key, draft, pairs - len(draft.slots) // 2)
+    return draft.dilute(random_key, fresh=True)
 
 
 def _apportioned(rates: np.ndarray, seats: int) -> np.ndarray:
@@ -61,17 +61,17 @@ def _apportioned(rates: np.ndarray, seats: int) -> np.ndarray:
 
 
 def _climb(
-    studio: Studio, round: Round, parents: np.ndarray, guesses: Guess, typical_change: float
+    studio: Studio, draft: Round, parents: np.ndarray, guesses: Guess, typical_change: float
 ) -> None:
     """Each child climbs a draw of its own from the belief, so they differ where it is unsure."""
-    seeds = round.history.pictures["seed"].to_numpy()[parents]
+    seeds = draft.history.pictures["seed"].to_numpy()[parents]
     for seed in np.unique(seeds):
         own = seeds == seed
         shared = (studio.model, studio.store.rows("activity", [seed]), np.float32(typical_change))
         starts, theirs = studio.store.rows("genes", parents[own]), take_rows(guesses, own)
         found, _ = climb(studio.davincis[seed], starts, _log_odds, shared, theirs, CLIMBING_STEPS)
         for genes, parent in zip(found, parents[own], strict=True):
-            round.show([round.add("optimised", seed, genes, int(parent))], CLIMBED_PAIRS, "search")
+            draft.show([draft.add("optimised", seed, genes, int(parent))], CLIMBED_PAIRS, "search")
 
 
 def _known(history: History) -> np.ndarray:
@@ -80,14 +80,14 @@ def _known(history: History) -> np.ndarray:
     return np.sort(order[shown[order] > 0])
 
 
-def _probe(key: jax.Array, round: Round, count: int) -> None:
+def _probe(key: jax.Array, draft: Round, count: int) -> None:
     """Large changes differ most in what they do to the subject, so they teach the most."""
-    seeds = numpy_rng(key).integers(len(round.davincis), size=max(count, 0))
+    seeds = numpy_rng(key).integers(len(draft.davincis), size=max(count, 0))
     for seed, wanted in zip(*np.unique(seeds, return_counts=True), strict=True):
-        davinci = round.davincis[seed]
+        davinci = draft.davincis[seed]
         drawn = davinci.sample(jax.random.fold_in(key, seed), PROBES_DRAWN * wanted)
         largest = drawn[np.argsort(davinci.size(drawn))[-wanted:]]
-        round.show([round.add("probe", seed, genes, None) for genes in largest], 1, "search")
+        draft.show([draft.add("probe", seed, genes, None) for genes in largest], 1, "search")
 
 
 def _log_odds(shared: Any, images: jax.Array, guess: Guess) -> jax.Array:

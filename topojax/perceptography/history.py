@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 import pandas as pd
-from scipy.stats import hypergeom
 
 from topojax.perceptography.records import Day, Picture, Reply, Settings, Slot
 
@@ -34,7 +33,8 @@ class Confirmation(NamedTuple):
     trials: int
     false_alarms: int
     random_false_alarms: int
-    verdict: Literal["confirmed", "failed", "open"]
+    verdict: Literal["confirmed", "failed", "open", "void"]
+    """Void if the subject did not detect the stimulation itself, so that nothing was mimicked."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,11 @@ class History:
         for child, parent in table["parent"].dropna().items():
             family[child] = family[parent]
         return table.assign(family=family)
+
+    @functools.cached_property
+    def picture_ends(self) -> np.ndarray:
+        """How many pictures there were after each day."""
+        return np.cumsum([len(day.pictures) for day in self.days])
 
     @functools.cached_property
     def slots(self) -> pd.DataFrame:
@@ -101,20 +106,26 @@ class History:
         asked = self.slots.query("purpose == 'confirm'").drop_duplicates("round")
         return [self._confirmation(*map(int, row)) for row in asked[["round", "picture"]].values]
 
-    def _confirmation(self, round: int, picture: int) -> Confirmation:
-        fresh = self.trials[(self.trials["round"] == round) & (self.trials["stimulated"] == 0)]
-        own, random = (
-            fresh.loc[fresh["purpose"] == purpose, "reported"].head(CONFIRMING_TRIALS)
-            for purpose in ("confirm", "dilute")
-        )
+    def _confirmation(self, number: int, picture: int) -> Confirmation:
+        trials = self.trials[self.trials["round"] == number]
+        own, random, felt = (
+            trials.loc[(trials["purpose"] == purpose) & (trials["stimulated"] == lit), "reported"]
+            .head(CONFIRMING_TRIALS)
+            for purpose, lit in (("confirm", 0), ("dilute", 0), ("dilute", 1))
+        )  # fmt: skip
         alarms, chance = int(own.sum()), int(random.sum())
-        found = functools.partial(Confirmation, round, picture, len(own), alarms, chance)
+        found = functools.partial(Confirmation, number, picture, len(own), alarms, chance)
         if len(own) - alarms > CONFIRMING_TRIALS - CONFIRMING_ALARMS:
             return found("failed")
         if min(len(own), len(random)) < CONFIRMING_TRIALS:
             return found("open")
-        p = hypergeom.sf(alarms - 1, 2 * CONFIRMING_TRIALS, alarms + chance, CONFIRMING_TRIALS)
-        return found("confirmed" if p < CONTROL_P else "failed")
+        if not _beats(alarms, chance):
+            return found("failed")
+        if self.settings.rig is None:  # a simulated light cannot fail
+            return found("confirmed")
+        if len(felt) < CONFIRMING_TRIALS:
+            return found("open")
+        return found("confirmed" if _beats(felt.sum(), chance) else "void")
 
     @property
     def winner(self) -> Confirmation | None:
@@ -122,8 +133,9 @@ class History:
 
     @property
     def untested(self) -> np.ndarray:
-        """Which pictures have had no confirmation. None gets a second try."""
-        return ~np.isin(self.pictures.index, [each.picture for each in self.confirmations])
+        """Which pictures have had no confirmation. Only a void one gets a second try."""
+        tested = [each.picture for each in self.confirmations if each.verdict != "void"]
+        return ~np.isin(self.pictures.index, tested)
 
     @functools.cached_property
     def waiting(self) -> pd.DataFrame:
@@ -136,13 +148,25 @@ class History:
 
     @property
     def unrecorded_day(self) -> int | None:
-        """The last day, if no showing of it has been recorded."""
+        """The last day, if no showing of it has been recorded, and it is still wanted."""
         last = len(self.days) - 1
-        return last if last and all(reply.day != last for reply in self.replies) else None
+        is_wanted = self.waiting.index.isin(self.days[last].schedule).any()
+        return last if is_wanted and all(reply.day != last for reply in self.replies) else None
+
+    def random_rates(self, last: int | None = None) -> tuple[float | None, float | None]:
+        """False alarms and hits with random images, in all their trials or in the `last` ones.
+
+        An image that is shown again for its false alarms is no longer a random one.
+        """
+        trials = self.searched
+        made_in = self.pictures.query("origin == 'random'")["round"]
+        is_new = trials["picture"].map(made_in) == trials["round"]
+        random = trials[is_new | (trials["purpose"] == "dilute")].sort_values("day", kind="stable")
+        rates = random.tail(last or len(random)).groupby("stimulated")["reported"].mean()
+        return rates.get(0), rates.get(1)
 
     def summary(self) -> dict[str, Any]:
-        random = self.searched[self.searched["picture"].map(self.pictures["origin"]) == "random"]
-        rates = random.groupby("stimulated")["reported"].mean()
+        false_alarms, hits = self.random_rates()
         winner = self.winner
         return {
             "format": "topojax-perceptography-summary",
@@ -158,7 +182,14 @@ class History:
             "days": len(self.days) - 1,
             "rounds": self.rounds,
             "pictures": len(self.pictures),
-            "random_false_alarm_rate": rates.get(0),
-            "random_hit_rate": rates.get(1),
+            "random_false_alarm_rate": false_alarms,
+            "random_hit_rate": hits,
             "confirmations": [each._asdict() for each in self.confirmations],
         }
+
+
+def _beats(yes: int, chance: int) -> bool:
+    """Fisher's one-sided test of two counts, each in `CONFIRMING_TRIALS`."""
+    from scipy.stats import hypergeom  # slow to import, and most days need none
+
+    return hypergeom.sf(yes - 1, 2 * CONFIRMING_TRIALS, yes + chance, CONFIRMING_TRIALS) < CONTROL_P

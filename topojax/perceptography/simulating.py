@@ -1,5 +1,6 @@
 """Run a search to its end on a simulated observer, through the same ask and tell as at a rig."""
 
+from pathlib import Path
 from typing import Protocol
 
 import jax
@@ -9,18 +10,18 @@ from topojax.core.checks import Numbers, floats, numpy_rng, whole
 from topojax.core.progress import quiet, track
 from topojax.data.weights import fingerprint
 from topojax.models.tdann import TDANN
-from topojax.perceptography.asking import next_day, start
+from topojax.perceptography.asking import DRAWN_AT_ONCE, next_day, start
 from topojax.perceptography.history import History
 from topojax.perceptography.observer import REFERENCE_POWER_MW, Observer
 from topojax.perceptography.records import DAY_TRIALS, MAX_SEARCH_TRIALS, Settings
-from topojax.perceptography.store import Store
+from topojax.perceptography.store import ANSWERS, Store, new_search
 from topojax.perceptography.studio import Studio
 from topojax.perturb.base import Mode
+from topojax_hardware import Limits
 from topojax_hardware.export.detection import Answer
 from topojax_hardware.files import PathLike, save_json
 
 SUMMARY = "summary.json"
-SEEN_AT_ONCE = 112
 
 
 class Answering(Protocol):
@@ -41,9 +42,9 @@ class Seat:
         slots = store.history.slots.loc[list(store.history.days[day].schedule)]
         for frame, shown in slots.groupby("frame")["picture"]:
             new = [each for each in shown.unique() if (frame, each) not in self.chances]
-            starts = range(0, len(new), SEEN_AT_ONCE)
+            starts = range(0, len(new), DRAWN_AT_ONCE)
             for first in track(starts, f"Day {day}: the observer", len(starts)):
-                some = new[first : first + SEEN_AT_ONCE]
+                some = new[first : first + DRAWN_AT_ONCE]
                 with quiet():
                     chances = self._observer.p_report(store.images([frame]), store.images(some))
                 self.chances |= {(frame, each): p for each, p in zip(some, chances.T, strict=True)}
@@ -84,29 +85,34 @@ def simulate(
     site_mm: Numbers | None = None,
     mode: Mode = "additive",
     sees_images: bool = True,
+    seed_images_of: PathLike | None = None,
 ) -> Store:
     """Train an observer, search on it in a new `folder`, and write summary.json there.
 
     Settings with the same `seed` give both methods the same seed images and the same observer.
+    An error or an interruption leaves no folder.
     """
     whole("max_trials", max_trials, 2, 20 * MAX_SEARCH_TRIALS)
     if site_mm is not None:
         observer_model.sheet.check_sites(floats("site_mm", site_mm, "2")[None])
-    studio, power_mw = start(folder, settings), settings.power_mw or REFERENCE_POWER_MW
-    # Rounds count up from 1, so this key is none of the search's.
-    observer_key, answer_key = jax.random.split(studio.key(2**32 - 1))
-    observer = Observer.train(
-        observer_key, observer_model, studio.davincis, power_mw,
-        site_mm=site_mm, mode=mode, sees_images=sees_images,
-    )  # fmt: skip
-    summary = run_search(answer_key, studio, observer, max_trials).summary()
-    summary["observer"] = {
-        "site_mm": observer.light.site_mm[0],
-        "power_mw": power_mw,
-        "mode": mode,
-        "sees_images": sees_images,
-        "noise_hz": observer.readout.noise_hz,
-        "has_the_searchs_weights": fingerprint(observer_model) == studio.settings.hashes["model"],
-    }
-    save_json(studio.store.folder / SUMMARY, summary)
-    return studio.store
+    Limits().check_value("power_mw", power_mw := settings.power_mw or REFERENCE_POWER_MW)
+    with new_search(Path(folder), ANSWERS, SUMMARY) as scratch:
+        studio = start(scratch, settings, seed_images_of=seed_images_of)
+        # Rounds count up from 1, so this key is none of the search's.
+        observer_key, answer_key = jax.random.split(studio.key(2**32 - 1))
+        observer = Observer.train(
+            observer_key, observer_model, studio.davincis, power_mw,
+            site_mm=site_mm, mode=mode, sees_images=sees_images,
+        )  # fmt: skip
+        summary = run_search(answer_key, studio, observer, max_trials).summary()
+        same_weights = fingerprint(observer_model) == studio.settings.hashes["model"]
+        summary["observer"] = {
+            "site_mm": observer.light.site_mm[0],
+            "power_mw": power_mw,
+            "mode": mode,
+            "sees_images": sees_images,
+            "noise_hz": observer.readout.noise_hz,
+            "has_the_searchs_weights": same_weights,
+        }
+        save_json(scratch / SUMMARY, summary)
+    return Store(folder)

@@ -16,7 +16,7 @@ from topojax.models.resnet import IT
 from topojax.models.tdann import TDANN
 from topojax.models.vgg import load_vgg16
 from topojax.perceptography.davinci import DaVinci
-from topojax.perceptography.store import Store
+from topojax.perceptography.store import SETTINGS, Store
 from topojax_hardware import InputError
 
 
@@ -29,19 +29,18 @@ class Studio:
 
     @functools.cached_property
     def model(self) -> TDANN:
-        return self._checked("model", self._model or load_model(self.settings.model))
+        return self._checked("model", self._model, load_model)
 
     @functools.cached_property
     def davincis(self) -> list[DaVinci]:
         """One for each seed image, over that image as it is shown."""
-        generator = self._generator or load_generator(self.settings.generator)
+        generator = self._checked("generator", self._generator, load_generator)
         seeds = range(self.settings.seed_images)
         pairs = zip(self.store.rows("genes", seeds), self.store.images(seeds), strict=True)
-        self._checked("generator", generator)
         return [DaVinci(generator, genes, image) for genes, image in pairs]
 
-    def key(self, round: int) -> jax.Array:
-        return jax.random.fold_in(jax.random.key(self.settings.seed), round)
+    def key(self, round_number: int) -> jax.Array:
+        return jax.random.fold_in(jax.random.key(self.settings.seed), round_number)
 
     def features(self, images: Array) -> Float[np.ndarray, "image feature"]:
         """What Ahab compares images by: VGG-16's features, or the model's channel means in IT."""
@@ -54,10 +53,17 @@ class Studio:
     def _vgg(self) -> Callable[[Array], Any]:
         return load_vgg16()
 
-    def _checked(self, name: str, network: Any) -> Any:
+    def _checked(self, name: str, given: Any, load: Callable[[str], Any]) -> Any:
+        source, folder = getattr(self.settings, name), self.store.folder
+        try:
+            network = given or load(source)
+        except InputError as error:
+            raise InputError(
+                f"{error} If the {name} has moved, correct its path in {folder / SETTINGS}."
+            ) from None
         if fingerprint(network) != self.settings.hashes[name]:
             raise InputError(
-                f"The {name} at {getattr(self.settings, name)} is not the one that "
-                f"{self.store.folder} began with. Put that one back."
+                f"The {name} is not the one that {folder} began with, which was at {source}. "
+                "Use that one."
             )
         return network

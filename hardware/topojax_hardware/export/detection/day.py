@@ -54,6 +54,10 @@ def detection_plan(
             f"Channel {channel} is not wired to the stimulator in {rig.path}. Give one of "
             f"{sorted(rig.wiring)}."
         )
+    if [unit for unit, value in given.items() if value is not None] not in (["mW"], ["uA", "Hz"]):
+        raise InputError(
+            "Give one dose: the power for an LED, or the current and frequency for an electrode."
+        )
     contact = Contact(
         site_mm=None,
         channel=channel,

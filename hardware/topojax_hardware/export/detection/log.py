@@ -23,7 +23,8 @@ class Answer(Record, frozen=True, kw_only=True):
     showing: int = 1
     """From 1. A log without this column has a trial's rows in their order."""
     stimulated: int | None = None
-    """As scheduled. This and `delivered` are None where the log does not say."""
+    """As scheduled. This and the next two are None where the log does not say."""
+    perturbed_image: str | None = None
     delivered: int | None = None
     reported: int | None
     """1 if the subject reported stimulation, 0 if not, and None if the showing was aborted."""
@@ -37,6 +38,7 @@ def read_detection_log(path: PathLike) -> list[Answer]:
         for name in ("stimulated", "delivered", "aborted", table.find(*ANSWER) or REPORTED)
     )
     numbered = table.numbers("showing") if table.find("showing") else None
+    images = table.texts("perturbed_image") if table.find("perturbed_image") else [""] * len(table)
     counted: Counter[str] = Counter()
     answers: dict[tuple[str, int], Answer] = {}
     for row, trial_id in enumerate(map(str.lower, table.texts("trial_id"))):
@@ -54,6 +56,7 @@ def read_detection_log(path: PathLike) -> list[Answer]:
             trial_id=trial_id,
             showing=int(showing),
             stimulated=stimulated[row],
+            perturbed_image=images[row] or None,
             delivered=delivered[row],
             reported=None if was_aborted else reported[row],
         )
@@ -64,7 +67,7 @@ def read_detection_log(path: PathLike) -> list[Answer]:
 
 
 def write_detection_log(path: PathLike, answers: Iterable[Answer]) -> None:
-    """Write a new log with the tasks' columns. Images and times, which answers lack, are blank."""
+    """Write a new log with the tasks' columns. What answers lack, such as times, is blank."""
     columns = (*DetectionTrial.__struct_fields__, *DETECTION_OUTCOMES)
 
     def cells(answer: Answer) -> list[object]:
@@ -78,7 +81,8 @@ def write_detection_log(path: PathLike, answers: Iterable[Answer]) -> None:
             "rewarded": None if felt is None else answer.reported == felt,
         }
         known = {name: int(value) for name, value in flags.items() if value is not None}
-        return [answer.trial_id, *map(known.get, columns[1:])]
+        named = {"trial_id": answer.trial_id, "perturbed_image": answer.perturbed_image}
+        return list(map((known | named).get, columns))
 
     with new_file(path) as scratch:
         scratch.write_bytes(rows_csv(columns, map(cells, answers)))
