@@ -121,8 +121,6 @@ class History:
             return found("open")
         if not _beats(alarms, chance):
             return found("failed")
-        if self.settings.rig is None:  # a simulated light cannot fail
-            return found("confirmed")
         if len(felt) < CONFIRMING_TRIALS:
             return found("open")
         return found("confirmed" if _beats(felt.sum(), chance) else "void")

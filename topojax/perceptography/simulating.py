@@ -105,14 +105,15 @@ def simulate(
             site_mm=site_mm, mode=mode, sees_images=sees_images,
         )  # fmt: skip
         summary = run_search(answer_key, studio, observer, max_trials).summary()
-        same_weights = fingerprint(observer_model) == studio.settings.hashes["model"]
+        weights = fingerprint(observer_model)
         summary["observer"] = {
             "site_mm": observer.light.site_mm[0],
             "power_mw": power_mw,
             "mode": mode,
             "sees_images": sees_images,
             "noise_hz": observer.readout.noise_hz,
-            "has_the_searchs_weights": same_weights,
+            "model_sha256": weights,
+            "has_the_searchs_weights": weights == studio.settings.hashes["model"],
         }
         save_json(scratch / SUMMARY, summary)
     return Store(folder)

@@ -23,6 +23,7 @@ class _Observer(msgspec.Struct):
     mode: str = "additive"
     sees_images: bool = True
     has_the_searchs_weights: bool = True
+    model_sha256: str = ""
 
 
 class _Simulation(msgspec.Struct):
@@ -49,7 +50,7 @@ class Search:
         self.trials = with_roles(self.history)
         settings, path = self.history.settings, self.store.folder / SUMMARY
         observer = load_versioned(path, _Simulation, "summary").observer if path.exists() else None
-        self.simulated = settings.rig is None or observer is not None
+        self.simulated = self.store.is_simulated or observer is not None
         self.subject = _simulated_subject(observer) if self.simulated else f"Rig {settings.rig}"
         self.position_mm = observer.site_mm if observer else settings.position_mm
         self.dose: dict[str, float] = {
@@ -140,5 +141,6 @@ def _simulated_subject(observer: _Observer | None) -> str:
     if observer is None:
         return "Simulated observer, not on record"
     weights = "the search's" if observer.has_the_searchs_weights else "other"
+    named = f" ({observer.model_sha256:.8})" if observer.model_sha256 else ""
     blind = "" if observer.sees_images else ", ignoring the images"
-    return f"Simulated observer with {weights} weights, {observer.mode} light{blind}"
+    return f"Simulated observer with {weights} weights{named}, {observer.mode} light{blind}"
