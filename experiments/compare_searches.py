@@ -19,7 +19,7 @@ SHARED_SITE_MM = (5.0, 5.0)
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--observer", required=True, help="a layout of timm/resnet18.a1_in1k")
 parser.add_argument("--out", type=Path, required=True)
-parser.add_argument("--seeds", type=int, default=5, help="for the comparison of the methods")
+parser.add_argument("--seeds", type=int, nargs="*", default=range(10), help="of the comparison")
 parser.add_argument("--power-seeds", type=int, default=3, help="for one site at two powers")
 parser.add_argument("--max-trials", type=int, default=12_000)
 options = parser.parse_args()
@@ -49,7 +49,7 @@ def search(name: str, site_mm: tuple[float, float] | None = None, **settings: ob
     return found["trials"] if found["confirmed"] else np.inf
 
 
-methods, seeds = ("guided", "ahab"), range(options.seeds)
+methods, seeds = ("guided", "ahab"), options.seeds
 costs = [[search(f"{m}-{seed}", method=m, seed=seed) for m in methods] for seed in seeds]
 if costs:
     guided, ahab = np.median(costs, 0)

@@ -21,14 +21,16 @@ DRAWS = 512
 MIN_CHANCE, MIN_LOOKS = 0.3, 4
 """A picture goes to confirmation when it is this likely to pass, after so many presentations."""
 REPEATED_SHARE, CLIMBED_SHARE = 1 / 2, 1 / 4
+"""Of the trials that dilution leaves free."""
 CLIMBED_PAIRS, CLIMBING_STEPS = 2, 3
 MAX_SEATS = 6
+BASELINE_SHARE = 1 / 4
 PROBES_DRAWN = 4
 """Probes are the largest of this many times their number of random perturbations."""
 
 
 def propose(key: jax.Array, studio: Studio, draft: Round) -> None:
-    """The best pictures again, their children by gradient, and new probes for the rest."""
+    """The best pictures again, their children by gradient, and new images for the rest."""
     settings = studio.settings
     draw_key, probe_key, random_key = jax.random.split(key, 3)
     pairs = int(settings.round_trials * (1 - settings.dilution) / 2)
@@ -50,8 +52,10 @@ def propose(key: jax.Array, studio: Studio, draft: Round) -> None:
         parents = _apportioned(rates.mean(0), max(1, int(CLIMBED_SHARE * pairs / CLIMBED_PAIRS)))
         guesses = belief.guesses(parts[: len(parents)], constants[: len(parents)])
         _climb(studio, draft, known[parents], guesses, belief.typical_change)
-    _probe(probe_key, draft, pairs - len(draft.slots) // 2)
-    return draft.dilute(random_key, fresh=True)
+    # No answer chose a probe, so probes dilute. Images of every size keep the baseline in view.
+    whole_round = settings.round_trials // 2
+    draft.show(draft.add_random(random_key, int(BASELINE_SHARE * whole_round)), 1, "dilute")
+    return _probe(probe_key, draft, whole_round - len(draft.slots) // 2)
 
 
 def _apportioned(rates: np.ndarray, seats: int) -> np.ndarray:
@@ -82,12 +86,12 @@ def _known(history: History) -> np.ndarray:
 
 def _probe(key: jax.Array, draft: Round, count: int) -> None:
     """Large changes differ most in what they do to the subject, so they teach the most."""
-    seeds = numpy_rng(key).integers(len(draft.davincis), size=max(count, 0))
+    seeds = numpy_rng(key).integers(len(draft.davincis), size=count)
     for seed, wanted in zip(*np.unique(seeds, return_counts=True), strict=True):
         davinci = draft.davincis[seed]
         drawn = davinci.sample(jax.random.fold_in(key, seed), PROBES_DRAWN * wanted)
         largest = drawn[np.argsort(davinci.size(drawn))[-wanted:]]
-        draft.show([draft.add("probe", seed, genes, None) for genes in largest], 1, "search")
+        draft.show([draft.add("probe", seed, genes, None) for genes in largest], 1, "dilute")
 
 
 def _log_odds(shared: Any, images: jax.Array, guess: Guess) -> jax.Array:

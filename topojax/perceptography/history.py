@@ -159,7 +159,8 @@ class History:
         trials = self.searched
         made_in = self.pictures.query("origin == 'random'")["round"]
         is_new = trials["picture"].map(made_in) == trials["round"]
-        random = trials[is_new | (trials["purpose"] == "dilute")].sort_values("day", kind="stable")
+        dilutes = trials["picture"].isin(made_in.index) & (trials["purpose"] == "dilute")
+        random = trials[is_new | dilutes].sort_values("day", kind="stable")
         rates = random.tail(last or len(random)).groupby("stimulated")["reported"].mean()
         return rates.get(0), rates.get(1)
 

@@ -31,7 +31,7 @@ def with_roles(history: History) -> pd.DataFrame:
     trials = history.searched.join(history.pictures.rename(columns={"round": "born"}), "picture")
     roles = [
         ("confirm", trials["purpose"] == "confirm"),
-        ("random", trials["purpose"] == "dilute"),
+        ("random", (trials["purpose"] == "dilute") & (trials["origin"] == "random")),
         ("chosen", (trials["origin"] == "optimised") | (trials["round"] > trials["born"])),
         ("random", trials["origin"] == "random"),
     ]
