@@ -100,7 +100,7 @@ def history_of(pictures, *rounds, **settings):
 def test_a_winner_needs_24_of_40_fresh_alarms_and_to_beat_guessing(alarms, others, random, verdict):
     pictures = [Picture("random", 0)] * 2
     fresh = [(1, "confirm", 0, alarms, others), (2, "dilute", 0, random, 40 - random)]
-    history = history_of(pictures, [(1, "search", 0, 50, 0)], [*fresh, (1, "confirm", 1, 40, 0)])
+    history = history_of(pictures, [(1, "search", 0, 50, 0)], [*fresh, (2, "dilute", 1, 38, 2)])
     assert [each.verdict for each in history.confirmations] == [verdict]
     assert history.summary()["trials"] == 50 + alarms + others + 80
     assert history.summary()["confirmed_false_alarm_rate"] == {"confirmed": 0.6}.get(verdict)
