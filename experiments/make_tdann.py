@@ -20,6 +20,8 @@ def main() -> None:
     parser.add_argument("--layout", help="a layout of those weights, if there is one already")
     parser.add_argument("--steps", type=int, default=4805)
     parser.add_argument("--batch-size", type=int, default=256)
+    parser.add_argument("--learning-rate", type=float, default=1e-4)
+    parser.add_argument("--alpha", type=float, default=0.25)
     options = parser.parse_args()
 
     layout = Path(options.layout or options.out / "layout")
@@ -29,7 +31,8 @@ def main() -> None:
             tj.save_layout(tj.lay_out(jax.random.key(0), trunk, photos, image_count=4096), layout)
         config = tj.TrainConfig.of(
             task="distillation", images=options.photos, weights=options.weights, layout=layout,
-            steps=options.steps, batch_size=options.batch_size,
+            steps=options.steps, batch_size=options.batch_size, alpha=options.alpha,
+            learning_rate=options.learning_rate,
         )  # fmt: skip
         (model,) = tj.train(config, options.out / "model")
     curves = read_curves(model / "curves.csv").filter(regex="loss|spatial")

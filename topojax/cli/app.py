@@ -1,5 +1,6 @@
 """The commands and their options. JAX is imported only once one of them runs."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -230,4 +231,5 @@ def _images(
 
 
 def main() -> None:
+    logging.basicConfig(format="%(message)s")  # before a library sets a format of its own
     run_command(app)

@@ -309,4 +309,4 @@ def direct(
         found = direct_perceptogram(search_key, tj.load_model(model), davinci, light, steps=steps)
         for name, image in (("seed", davinci.seed_image), ("perceptogram", found.image)):
             Image.fromarray(to_8_bit(image)).save(scratch / f"{name}.png")
-    print(f"{out / 'perceptogram.png'} mimics {1 - found.error:.0%} of the light's effect on IT.")
+    print(f"{out / 'perceptogram.png'} has an error of {found.error:.2f}; the seed image has 1.")

@@ -24,6 +24,8 @@ from topojax_hardware import InputError
 ADAM = optax.adam(1.0, b1=0.5)
 STEP_SIZES = {"class_weights": 0.02, "noise": 0.1, "truncation": 0.03, "opacity": 0.06}
 CLASSES_FOR_STEP_SIZES = 99
+SIDE_WEIGHT = 0.05
+"""Every image also moves other columns. At full weight, the nearest is the seed image itself."""
 
 Score = Callable[[Any, jax.Array, Any], jax.Array]
 """`score(shared, images, own)`: a value for each image, from what all starts and each one have."""
@@ -88,7 +90,8 @@ def direct_perceptogram(
     """The image whose IT activity is nearest to that of the seed image under `perturbation`.
 
     Activity is compared as electrodes would record it, since no image sets units one by one. The
-    error is a share of the squared distance that the seed image itself has, which is 1.
+    error is the squared shortfall along the perturbation's own pattern, plus `SIDE_WEIGHT` times
+    the squared change in all others. The seed image itself has 1.
     """
     if perturbation.size != 1:
         raise InputError(f"There are {perturbation.size} candidates. Give one perturbation.")
@@ -98,14 +101,17 @@ def direct_perceptogram(
     columns = model.sheet.column_weights()
     if not (change := np.square((felt - seen) @ columns).sum()):
         raise InputError("The perturbation changes nothing. Give it a dose above 0.")
-    shared = (model, columns / np.sqrt(change), felt)
+    columns = columns / np.sqrt(change)
+    shared = (model, columns, felt, ((felt - seen) @ columns)[0])
     pool = davinci.sample(key, 8 * whole("starts", starts))
     return _best_drawing(davinci, pool, starts, steps, _likeness, shared, start_error=1.0)
 
 
 def _likeness(shared: Any, images: jax.Array, own: None) -> jax.Array:
-    model, columns, felt = shared
-    return -jnp.square((model(images) - felt) @ columns).sum(-1)
+    model, columns, felt, pattern = shared
+    gaps = (model(images) - felt) @ columns
+    along = jnp.square(gaps @ pattern)
+    return -along - SIDE_WEIGHT * (jnp.square(gaps).sum(-1) - along)
 
 
 def recreate(
