@@ -20,7 +20,7 @@ from rigs import make_rig, rig_command
 from topojax.cli import lab_runs, runs
 from topojax.data.responses import FORMATS
 from topojax.data.weights import fingerprint
-from topojax.models import tdann
+from topojax.models import files as model_files
 from topojax.planning import channels, planner
 from topojax.planning.simulated_lab import responses_name, write_lab_files
 from topojax.subject.files import irregular_array
@@ -35,7 +35,7 @@ SMALL = tj.PlanOptions(sites=2, sequences=3, steps=10, screen=0.01, current_ua=1
 def toy_networks():
     """The commands load the toys in place of the embedded networks."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in (lab_runs, runs, tdann):
+        for module in (lab_runs, runs, model_files):
             patch.setattr(module, "load_model", lambda name: ToyModel(blend=(name == "kin") / 2))
         for module in (lab_runs, runs, two_afc):
             patch.setattr(module, "load_generator", lambda name=None: ToyGenerator())
