@@ -264,7 +264,8 @@ def test_labels(after, shared, natural):
 def test_failures_count_in_the_median():
     def cost(ahab, guided):
         rows = [("ahab", each) for each in ahab] + [("guided", each) for each in guided]
-        table = pd.DataFrame(rows, columns=["method", "trials"])
+        table = pd.DataFrame(rows, columns=["method", "trials"]).assign(dose=3.0)
+        table.loc[len(table)] = "guided", 10, 6.0  # left out: Ahab has no search at this dose
         return across.cost(table.assign(confirmed=table["trials"] < 50_000))
 
     ahab, guided = [4000, 9000, 12_000, 50_000], [900, 1000, 1500, 2500, 50_000]

@@ -96,6 +96,9 @@ def cost(table: pd.DataFrame) -> Found:
     """Trials to a confirmed perceptogram. A search with none needs more than it has spent."""
     if len(table) < 2:
         raise Lacking("two searches or more")
+    methods_at_dose = table.groupby("dose", dropna=False)["method"].transform("nunique")
+    if (table := table[methods_at_dose == table["method"].nunique()]).empty:
+        raise Lacking("both methods at one dose, or one method alone")
     methods: Found = {}
     samples = []
     for method, own in table.groupby("method"):
