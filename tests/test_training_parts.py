@@ -27,6 +27,7 @@ from topojax.training.losses import Neighbourhoods, contrastive_loss, distillati
 from topojax.training.photos import Photos
 from topojax.training.run_folder import RUN, Run, claimed, continued, seed_folders
 from topojax.training.splits import training_split
+from toys import ToyModel
 
 RNG = np.random.default_rng
 
@@ -396,6 +397,7 @@ def test_processes_refuse_together_and_can_be_stopped():
 DECODING = """
 import sys
 from topojax.training.photos import Photos
+from toys import ToyModel
 batches = Photos.open([sys.argv[1]]).batches(0, 2, range(99), slice(None), 4, workers=1)
 print(next(batches).arrays["pixels"][:, 0, 0, 0].sum())
 input()
@@ -422,3 +424,18 @@ def test_curves_forget_the_steps_that_a_resumed_run_takes_again(tmp_path):
     path.write_text(path.read_text().replace(",", ";"))
     with pytest.raises(tj.InputError, match="was changed"):
         Curves(path, 20)
+
+
+def test_the_linear_probe_tells_separable_classes_apart(tmp_path):
+    rng = RNG(0)
+    for part, swapped in (("fit", False), ("test", False), ("swapped", True)):
+        for index in range(12):
+            pixels = rng.integers(0, 100, (32, 32, 3), np.uint8)
+            pixels[..., index % 2] += 150
+            (folder := tmp_path / part / str((index + swapped) % 2)).mkdir(
+                exist_ok=True, parents=True
+            )
+            Image.fromarray(pixels).save(folder / f"{index}.png")
+    fit_on, test_on, swapped = (tj.open_images(tmp_path / n) for n in ("fit", "test", "swapped"))
+    assert tj.linear_probe(ToyModel(), fit_on, test_on).all()
+    assert not tj.linear_probe(ToyModel(), fit_on, swapped).any()

@@ -86,6 +86,10 @@ class TDANN(ResNet18):
         """A layer's (channel, row, column), whose product is its number of units."""
         return block_shape(layer, self.image_size)
 
+    def channel_means(self, activations: Array) -> Float[np.ndarray, "image channel"]:
+        """IT's `(image, unit)` activations, averaged over rows and columns."""
+        return np.asarray(activations).reshape(len(activations), self.shape_of(IT)[0], -1).mean(-1)
+
     def __call__(self, images: Numbers, layer: str = IT) -> Float[Array, "image unit"]:
         """The activations of `layer`, for RGB images in [0, 1] of any number and size."""
         return self.activations(images, (layer,))[layer]

@@ -12,7 +12,6 @@ from topojax.core.checks import Array
 from topojax.data.weights import fingerprint
 from topojax.generators.loading import load_generator
 from topojax.models.files import load_model
-from topojax.models.resnet import IT
 from topojax.models.tdann import TDANN
 from topojax.models.vgg import load_vgg16
 from topojax.perceptography.davinci import DaVinci
@@ -46,8 +45,7 @@ class Studio:
         """What Ahab compares images by: VGG-16's features, or the model's channel means in IT."""
         if self.settings.features == "vgg16":
             return np.asarray(self._vgg(images))
-        seen = np.asarray(self.model(images))
-        return seen.reshape(len(seen), self.model.shape_of(IT)[0], -1).mean(-1)
+        return self.model.channel_means(self.model(images))
 
     @functools.cached_property
     def _vgg(self) -> Callable[[Array], Any]:

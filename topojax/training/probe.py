@@ -28,6 +28,4 @@ def linear_probe(model: TDANN, fit_on: ImageSet, test_on: ImageSet) -> np.ndarra
 
 
 def _channel_means(model: TDANN, images: ImageSet) -> np.ndarray:
-    channels = model.shape_of(IT)[0]
-    batches = (seen[IT] for _, seen in model.stream(images))
-    return np.concatenate([each.reshape(len(each), channels, -1).mean(-1) for each in batches])
+    return np.concatenate([model.channel_means(seen[IT]) for _, seen in model.stream(images)])
