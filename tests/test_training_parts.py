@@ -397,7 +397,6 @@ def test_processes_refuse_together_and_can_be_stopped():
 DECODING = """
 import sys
 from topojax.training.photos import Photos
-from toys import ToyModel
 batches = Photos.open([sys.argv[1]]).batches(0, 2, range(99), slice(None), 4, workers=1)
 print(next(batches).arrays["pixels"][:, 0, 0, 0].sum())
 input()
