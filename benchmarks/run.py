@@ -1,155 +1,97 @@
-"""Time the sweep beside PyTorch, in one run: 25,088 units, 30 × 7 images, random sites."""
+"""Time every feature beside PyTorch or NumPy, and every command, at two sizes ten times apart.
+
+Prints the tables of docs/performance.md, and writes the rows that have a baseline as JSON.
+"""
 
 import argparse
-import functools
+import dataclasses
+import importlib
+import itertools
 import json
 import os
-import resource
-import subprocess
+import platform
 import sys
-import time
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
-
-import jax
-import numpy as np
-
-import topojax as tj
+from timing import SCALE, Row, Size, alone, gemm_flop_per_s
 from topojax_hardware.files import new_file
 
-ACTIVATION_PER_HZ, NOISE = 0.034, 10.0
-ON_CPU = jax.default_backend() == "cpu"
-SCALE = 1 if ON_CPU else 256
-# PyTorch gets the fastest of these (sites a block, tiles of units), timed first.
-TORCH_SHAPES = (
-    [(64, 1), (128, 1), (256, 8), (512, 32), (1024, 64)]
-    if ON_CPU
-    else [(4096, 1), (16384, 1), (65536, 1)]
-)
-CASES = [
-    ("additive", 50, 32768),
-    ("additive", 50, 4096),
-    ("additive", 100, 32768),
-    ("multiplicative", 50, 8192),
-]
-
-Row = dict[str, Any]
+MODULES = ("sweeps", "networks", "training", "placement", "layout", "features", "commands")
+HEADINGS = ("Work", "Time", "A second", "First call", "Peak", "Of the limit", "Ratio to baseline")
 
 
-def make_task() -> tj.TwoAFC:
-    """Random activations on the embedded IT sheet. Speed does not depend on their values."""
-    rng, sheet = np.random.default_rng(0), tj.load_model().sheet
-    first, last = rng.gamma(1, 1, (2, 30, 1, len(sheet))).astype(np.float32)
-    activations = first + np.linspace(0, 0.2, 7, dtype=np.float32)[:, None] * (last - first)
-    return tj.TwoAFC.from_activations(activations, sheet, ACTIVATION_PER_HZ, NOISE)
+def measure(module: str, sizes: Sequence[Size]) -> tuple[list[Row], bool]:
+    """The module's rows, and whether it finished. A failure does not cost the other results."""
+    rows: list[Row] = []
+    try:
+        for size in sizes:
+            for row in importlib.import_module(module).rows(size):
+                rows.append(dataclasses.replace(row, details={"size": size} | row.details))
+                print(table_line([row]), file=sys.stderr)
+    except Exception:
+        traceback.print_exc()
+        return rows, False
+    return rows, True
 
 
-def make_candidates(count: int, current_ua: float) -> np.ndarray:
-    sites_mm = np.random.default_rng(1).uniform(0, 10, (count, 2))
-    return np.float32(np.c_[sites_mm, np.full(count, current_ua)])
+def machine() -> str:
+    import jax
 
-
-def our_sweep(task: tj.TwoAFC, rows: np.ndarray, mode: str, skip: bool) -> np.ndarray:
-    result = tj.sweep(
-        task, tj.Electrical.each(rows[:, :2], rows[:, 2], mode=mode), skip_far_units=skip
-    )
-    return np.c_[result.delta_auc, result.hard_delta_auc]
-
-
-def seconds(run: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    run()
-    return time.perf_counter() - began
-
-
-def median_seconds(runs: dict[Any, Callable[[], object]], repeats: int) -> dict[Any, float]:
-    """After one warm-up each. The runs take turns, so that a slow spell hits them all alike."""
-    times = [[seconds(run) for run in runs.values()] for _ in range(repeats + 1)]
-    return dict(zip(runs, np.median(times[1:], 0).tolist(), strict=True))
-
-
-def compare(task: tj.TwoAFC, mode: str, current_ua: int, count: int, repeats: int) -> Iterator[Row]:
-    from torch_sweep import TorchSweep
-
-    rows = make_candidates(count, current_ua)
-    peer = TorchSweep(
-        np.asarray(task.activations), task.sheet.positions_mm, ACTIVATION_PER_HZ, NOISE, mode
-    )
-
-    def fastest(skip: bool) -> Callable[[], np.ndarray]:
-        sample = rows[: 8192 * SCALE]
-        trials = {s: functools.partial(peer.compiled, sample, *s, skip) for s in TORCH_SHAPES}
-        times = median_seconds(trials, 2)
-        return functools.partial(peer.compiled, rows, *min(times, key=times.__getitem__), skip)
-
-    ours = {"every unit": functools.partial(our_sweep, task, rows, mode, False)}
-    theirs = {"compiled": fastest(skip=False)}
-    if ON_CPU:
-        ours["default"] = functools.partial(our_sweep, task, rows, mode, True)
-        theirs["skipping"] = fastest(skip=True)
-    else:
-        ours["Pallas"] = functools.partial(our_sweep, task.using("pallas"), rows, mode, False)
-
-    expected, few = theirs["compiled"](), rows[: 32 * SCALE]
-    for run in (ours | theirs).values():
-        np.testing.assert_allclose(run()[:, 0], expected[:, 0], atol=1e-5)
-    np.testing.assert_allclose(peer.direct(few), expected[: len(few), 1], atol=0.012)  # 2 choices
-
-    times = median_seconds(
-        {**ours, **theirs, "direct": functools.partial(peer.direct, few)}, repeats
-    )
-    speed = {name: (len(few) if name == "direct" else count) / took for name, took in times.items()}
-    baselines = {"compiled": "compiled PyTorch, same algebra", "direct": "PyTorch as labs write it"}
-    for name in ours:
-        for key, baseline in baselines.items():
-            row = {
-                "name": f"sweep, {mode}, {current_ua} µA, {count:,} sites, {name}",
-                "ratio": speed[name] / speed[key],
-                "baseline": baseline,
-                "sites_per_s": speed[name],
-                "baseline_sites_per_s": speed[key],
-            }
-            if (name, key) == ("default", "compiled"):
-                row["ratio_to_pytorch_that_skips_too"] = speed[name] / speed["skipping"]
-            yield row
-
-
-def million_sites() -> None:
-    """In a process of its own, so that the peak memory is that of topojax alone."""
-    task = make_task()
-    first_call_s = seconds(lambda: our_sweep(task, make_candidates(1, 50), "additive", True))
-    took_s = seconds(lambda: our_sweep(task, make_candidates(10**6, 50), "additive", True))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e9 if sys.platform == "darwin" else 1e6
-    )
-    print(
-        json.dumps(
-            {"compile_s": first_call_s, "million_sites_s": took_s, "million_sites_peak_gb": peak}
-        )
+    device = jax.devices()[0].device_kind
+    return (
+        f"{device}, {os.cpu_count()} cores ({platform.machine()}), jax {jax.__version__}, PyTorch "
+        f"{version('torch')}. The limit is a float32 matrix product's "
+        f"{gemm_flop_per_s() / 1e9:,.0f} GFLOP/s."
     )
 
 
-def main() -> None:
+def figure(value: float | None, unit: str = "") -> str:
+    """To three digits."""
+    return "" if value is None else f"{float(f'{value:.3g}'):,.10g}{unit}"
+
+
+def table_line(rows: Sequence[Row]) -> str:
+    """One piece of work, against each of its baselines."""
+    row = rows[0]
+    cells = (
+        row.name,
+        figure(row.seconds, " s"),
+        figure(row.count and row.count / row.seconds, f" {row.unit}"),
+        figure(row.first_call_s, " s"),
+        "" if row.peak_gb is None else f"{row.peak_gb:.2f} GB",
+        "" if row.share_of_limit is None else f"{row.share_of_limit:.0%}",
+        "; ".join(f"**{figure(each.ratio)}×** {each.baseline}" for each in rows if each.baseline),
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+def table(rows: Sequence[Row]) -> str:
+    lines = [table_line(list(same)) for _, same in itertools.groupby(rows, lambda row: row.name)]
+    return "\n".join([f"| {' | '.join(HEADINGS)} |", "|---" * len(HEADINGS) + "|", *lines])
+
+
+def as_json(row: Row) -> dict[str, object]:
+    fields = dataclasses.asdict(row)
+    return fields.pop("details") | {name: each for name, each in fields.items() if each is not None}
+
+
+def main(modules: Sequence[str] = MODULES) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True, help="a new JSON file")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--only", nargs="+", choices=MODULES, default=modules)
+    parser.add_argument("--size", nargs="+", choices=list(SCALE), default=list(SCALE))
     options = parser.parse_args()
     with new_file(options.out) as scratch:
-        command = [sys.executable, "-c", "import run; run.million_sites()"]
-        scale = json.loads(subprocess.check_output(command, cwd=Path(__file__).parent))
-        print(jax.devices()[0].device_kind, f"with {os.cpu_count()} cores:", scale)
-        task, results = make_task(), []
-        for mode, current_ua, count in CASES:
-            for row in compare(task, mode, current_ua, count * SCALE, options.repeats):
-                results.append(row)
-                print(
-                    *(f"{v:,.2f}" if isinstance(v, float) else v for v in row.values()), sep=" | "
-                )
-        results[0] |= scale
-        scratch.write_text(json.dumps(results, indent=1) + "\n")
+        results = {module: alone(measure, module, options.size) for module in options.only}
+        rows = [row for its_rows, _ in results.values() for row in its_rows]
+        ratios = [as_json(row) for row in rows if row.baseline]
+        scratch.write_text(json.dumps(ratios, indent=1, default=float) + "\n")
+    print(alone(machine), table(rows), sep="\n\n")
+    if failed := [module for module, (_, finished) in results.items() if not finished]:
+        sys.exit(f"These benchmarks failed, as shown above: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
