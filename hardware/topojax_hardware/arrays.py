@@ -14,7 +14,7 @@ import msgspec
 from topojax_hardware.cmp import MAX_SIDE, PITCH_UM, Site, format_cmp, parse_cmp
 from topojax_hardware.errors import InputError
 from topojax_hardware.files import PathLike, new_file
-from topojax_hardware.tables import Table, read_table, text_lines
+from topojax_hardware.tables import Table, escaped, read_table, text_lines, unescaped
 
 MAX_BYTES = 10**7
 MAX_ELECTRODES = 16_384
@@ -23,8 +23,6 @@ SPAN_MM = (0.05, 100.0)
 UNITS_PER_MM = {"mm": 1, "um": 1000, "µm": 1000, "microns": 1000}
 CHANNEL = ("channel", "chan", "ch", "channel_id")
 GRID_NUMBERING = "Channel 1 is at the bottom left; channels run to the right, then up a row."
-# A spreadsheet runs a cell that starts with one of these, unless an apostrophe stands before it.
-FORMULA = "[-=+@']"
 
 
 class Electrode(msgspec.Struct, frozen=True, kw_only=True):
@@ -115,7 +113,7 @@ def _write_csv(array_map: ArrayMap, path: Path) -> None:
         writer = csv.writer(file)
         writer.writerow(("channel", "x_mm", "y_mm", "label", "array"))
         for each in array_map.electrodes:
-            texts = (re.sub(f"^(?={FORMULA})", "'", text) for text in (each.label, array_map.name))
+            texts = map(escaped, (each.label, array_map.name))
             writer.writerow((each.channel, each.x_mm, each.y_mm, *texts))
 
 
@@ -162,8 +160,7 @@ def _plain(name: str) -> str:
 
 
 def _texts(table: Table, name: str) -> list[str]:
-    texts = table.texts(name) if table.find(name) else [""] * len(table)
-    return [re.sub(f"^'(?={FORMULA})", "", text) for text in texts]
+    return list(map(unescaped, table.texts(name))) if table.find(name) else [""] * len(table)
 
 
 def _millimetres(table: Table, axis: str) -> list[float]:

@@ -8,7 +8,7 @@ import typer
 from topojax_hardware.errors import InputError
 from topojax_hardware.export.manifest import MANIFEST, verify_bundle
 from topojax_hardware.files import sha256_of
-from topojax_hardware.plan import Plan
+from topojax_hardware.plan import Plan, plan_file
 from topojax_hardware.rig import RIG_NAME, Rig
 from topojax_hardware.safety import Program, programs
 
@@ -23,10 +23,9 @@ Which = Annotated[
 
 def open_plan(source: Path, rig_path: Path | None) -> tuple[Plan, Rig | None]:
     """A plan whose images are intact, and the rig that was given or is in its bundle."""
-    if source.is_dir():
-        if rig_path is None and (source / RIG_NAME).exists():
-            rig_path = source / RIG_NAME
-        source /= "plan.json"
+    if rig_path is None and (source / RIG_NAME).exists():
+        rig_path = source / RIG_NAME
+    source = plan_file(source)
     rig = None if rig_path is None else Rig.load(rig_path)
     plan = Plan.load(source, rig.limits if rig else None)
     if (source.parent / MANIFEST).exists():

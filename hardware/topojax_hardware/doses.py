@@ -6,7 +6,6 @@ from fractions import Fraction
 import msgspec
 
 from topojax_hardware.errors import InputError
-from topojax_hardware.limits import one_of
 from topojax_hardware.records import Record
 
 CATHODIC_FIRST, ANODIC_FIRST = "cathodic-first", "anodic-first"
@@ -94,7 +93,7 @@ class Waveform(Record, frozen=True, kw_only=True):
         self.require_positive("phase_width_us", "train_ms", "min_rest_ms")
         if self.gap_us != 0:
             self.require_positive("gap_us")
-        one_of("polarity", self.polarity, (CATHODIC_FIRST, ANODIC_FIRST))
+        self.require_one_of("polarity", (CATHODIC_FIRST, ANODIC_FIRST))
 
     def train(self, current_ua: float, frequency_hz: float) -> Train:
         """The train that is asked for, with one pulse for each whole period."""

@@ -51,6 +51,12 @@ def new_file(path: PathLike) -> Iterator[Path]:
         yield scratch / path.name
 
 
+def require_empty(folder: Path) -> None:
+    """For results that need a folder to themselves. Hidden files, such as Finder's, may stay."""
+    if folder.is_dir() and any(folder.glob("[!.]*")):
+        raise InputError(f"{folder} is not empty, and topojax never overwrites. Give a new folder.")
+
+
 def leaves_folder(name: str) -> bool:
     """Whether a path that a file names is absolute or climbs, on any system."""
     path = PureWindowsPath(name)  # understands both kinds of slash

@@ -1,11 +1,11 @@
 """Safety limits on a dose. They refuse; they never clip."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
+from topojax_hardware.checks import positive
 from topojax_hardware.errors import InputError, LimitError
 
 
@@ -101,18 +101,3 @@ class RigLimits(Limits, frozen=True, kw_only=True, forbid_unknown_fields=True):
                 f"{what} is {value:.9g}, above the limit {name} = {limit:g}. {remedy} "
                 "Only your lab's own limits file can raise a limit."
             )
-
-
-def one_of(name: str, value: Any, choices: Sequence[Any]) -> None:
-    if value not in choices:
-        raise InputError(f"{name} is {value!r}. Give one of {', '.join(map(repr, choices))}.")
-
-
-def positive(name: str, value: Any) -> float:
-    """`value` as a plain float. Zero, a negative number, infinity and NaN are refused."""
-    try:
-        if 0 < value < math.inf:
-            return float(value)
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"{name} is {value}. Give one finite number above 0.")

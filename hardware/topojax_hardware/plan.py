@@ -1,6 +1,7 @@
 """The plan: what to stimulate and what to show. One that is over its limits cannot be made."""
 
 import math
+from pathlib import Path
 from typing import Literal, Self
 
 import msgspec
@@ -11,6 +12,7 @@ from topojax_hardware.limits import Limits
 from topojax_hardware.records import Record
 
 FORMAT_VERSION = 1
+PLAN_NAME = "plan.json"
 
 Method = Literal["electrical", "opto-excitation", "opto-suppression", "muscimol", "custom"]
 Role = Literal["planned", "random-site", "random-sequence"]
@@ -174,10 +176,15 @@ class Plan(Record, frozen=True, kw_only=True):
 
     @classmethod
     def load(cls, path: PathLike, limits: Limits | None = None) -> Self:
-        """Read a plan, and check it against the reader's limits: a file cannot raise them."""
-        plan = load_versioned(path, cls, "plan")
+        """Read a plan or its folder, and check it against the reader's limits, not its own."""
+        plan = load_versioned(plan_file(path), cls, "plan")
         plan.check(limits or Limits())
         return plan
+
+
+def plan_file(path: PathLike) -> Path:
+    """A folder stands for the plan in it."""
+    return Path(path, PLAN_NAME) if Path(path).is_dir() else Path(path)
 
 
 def _site_mm(placed: Contact | MappedElectrode) -> tuple[float, ...]:

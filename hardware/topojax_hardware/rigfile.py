@@ -7,11 +7,11 @@ from typing import Any, TypeVar, get_args
 
 import msgspec
 
+from topojax_hardware.checks import one_of
 from topojax_hardware.devices import Device, OptoArray
 from topojax_hardware.doses import Light, Waveform
 from topojax_hardware.errors import InputError
 from topojax_hardware.files import PathLike, new_file
-from topojax_hardware.limits import one_of
 from topojax_hardware.records import Record
 from topojax_hardware.tables import text_lines
 from topojax_hardware.task import Detection, Task
@@ -71,7 +71,7 @@ class Array(Record, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.coating is not None:
-            one_of("coating", self.coating, COATINGS)
+            self.require_one_of("coating", COATINGS)
         if (self.channel_offset is None) == (self.wiring is None):
             raise InputError(
                 "State how the array is wired, by exactly one of channel_offset (the stimulator's "
@@ -125,7 +125,7 @@ def parse_rig(tables: dict[str, Any], path: Path) -> RigFile:
         if isinstance(table, dict):
             table |= {key: str(table[key]).lower() for key in ANY_CASE if key in table}
     if isinstance(stimulator := tables.get("stimulator"), dict):
-        one_of(f"{path}: The stimulator's kind", stimulator.get("kind"), KINDS)
+        one_of(f"{path}: The stimulator's kind", stimulator.get("kind"), KINDS, quoted=True)
     return convert(tables, RigFile, path)
 
 

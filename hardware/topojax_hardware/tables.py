@@ -9,6 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Self
 
+from topojax_hardware.checks import listed
 from topojax_hardware.errors import InputError
 from topojax_hardware.files import PathLike
 
@@ -33,6 +34,8 @@ WHOLE = re.compile(r"(?<=\d)([.,]0+)?(e[-+]?0+)?\Z")
 # would take ten times the memory of the file.
 BETWEEN = "\0"
 ROWS_A_BLOCK = 128
+FORMULA = ("-", "=", "+", "@", "'")
+"""A spreadsheet runs a cell that starts with one of these, unless an apostrophe is before it."""
 
 
 class NoHeaderError(InputError):
@@ -167,7 +170,8 @@ class Table:
     def _joined(self, name: str) -> str:
         if (found := self.find(name)) is None:
             raise InputError(
-                f"{self.source} has no column {name!r}. Its columns are {_listed(self.names)}."
+                f"{self.source} has no column {name!r}. "
+                f"Its columns are {listed(self.names, quoted=True)}."
             )
         return BETWEEN.join(self._blocks[found])
 
@@ -229,6 +233,15 @@ def text_lines(path: PathLike, max_bytes: int) -> Iterator[str]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
+def escaped(text: str) -> str:
+    """A cell that a spreadsheet shows as text, and does not run as a formula."""
+    return "'" * text.startswith(FORMULA) + text
+
+
+def unescaped(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and cell.startswith(FORMULA, 1) else cell
+
+
 def _rows(lines: Iterable[str], separator: str, source: str, strict: bool = True) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1
@@ -285,7 +298,8 @@ def _no_header(source: str, rows: list[list[str]], required: Required) -> str:
     lacking = (" or ".join(map(repr, names)) for names in _lacks(header, required))
     return (
         f"{source} has no column {', nor '.join(lacking)}. Its header seems to be "
-        f"{_listed(header)}. Name the columns in one row, with commas, semicolons or tabs between."
+        f"{listed(header, quoted=True)}. Name the columns in one row, with commas, semicolons or "
+        "tabs between."
     )
 
 
@@ -295,10 +309,6 @@ def _not_text(source: PathLike) -> str:
 
 def _filled(row: list[str]) -> list[str]:
     return [cell.strip() for cell in row if cell.strip()]
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:80]) for name in names[:30]) + ", …" * (len(names) > 30)
 
 
 def _key(name: str) -> str:

@@ -1,6 +1,5 @@
 """A rig file's [task] and [detection]: the software that runs trials, the display, the timing."""
 
-from topojax_hardware.limits import one_of
 from topojax_hardware.records import Record
 
 SOFTWARE = ("monkeylogic", "mworks", "psychopy")
@@ -30,7 +29,7 @@ class Task(Record, frozen=True, kw_only=True):
     reward_ms: float = 100.0
 
     def __post_init__(self) -> None:
-        one_of("software", self.software, SOFTWARE)
+        self.require_one_of("software", SOFTWARE)
         self.require_positive(
             "pixels_per_degree", "refresh_hz", "image_size_deg", "choice_eccentricity_deg"
         )
@@ -58,5 +57,5 @@ class Detection(Record, frozen=True, kw_only=True):
     """After a wrong answer."""
 
     def __post_init__(self) -> None:
-        one_of("stimulated_target", self.stimulated_target, ("up", "down"))
+        self.require_one_of("stimulated_target", ("up", "down"))
         self.require_positive("seed_before_ms", "perturbed_ms", "seed_after_ms", "response_ms")

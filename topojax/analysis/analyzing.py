@@ -11,6 +11,7 @@ from topojax.analysis.results import CONFIDENCE, Analysis, Arm, Control, Site, T
 from topojax.data.trials import Trials
 from topojax_hardware import Condition, InputError, Plan, __version__
 from topojax_hardware.files import PathLike, sha256_of
+from topojax_hardware.plan import plan_file
 
 MAX_SITES = 1_000
 MAX_LEVELS = 20_000
@@ -51,7 +52,7 @@ def analyze(
         **{f"sha256 of {path}": digest for path, digest in trials.sources.items()},
     }
     if plan is not None and not isinstance(plan, Plan):
-        provenance["plan_sha256"] = sha256_of(plan)
+        provenance["plan_sha256"] = sha256_of(plan_file(plan))
         plan = planned.load_plan(plan)
     measured = []
     for (subject, name), (counts, condition) in _tally(trials, plan).items():

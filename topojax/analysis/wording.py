@@ -14,11 +14,6 @@ def number(value: float | None, interval: Interval | None = None, form: str = ".
     return f"{value:{form}}{ends}"
 
 
-def printable(text: str) -> str:
-    """On one line, and with nothing that would move a terminal's cursor."""
-    return "".join(each if each.isprintable() else " " for each in text)
-
-
 def findings(analysis: Analysis) -> list[tuple[str, str]]:
     """What was measured, and the result."""
     counts, mean = analysis.counts, "Mean " if analysis.across_sites else ""

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from topojax.cli import options as opt
+from topojax.core.text import aligned, printable
 from topojax_hardware.files import to_json
 
 if TYPE_CHECKING:
@@ -36,7 +38,7 @@ def analyze(
     out: Annotated[
         Path | None, typer.Option(help="A folder for the report. Nothing is overwritten.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
+    as_json: opt.Json = False,
     lapse: Annotated[bool, typer.Option("--lapse", help="Also fit a rate of lapses.")] = False,
     resamples: Annotated[int, typer.Option(help="Bootstrap resamples.")] = 2000,
     seed: Annotated[int, typer.Option(help="Seeds the bootstrap.")] = 0,
@@ -81,8 +83,6 @@ def analyze(
         stimulated_value=stimulated_value,
         choice_value=choice_value,
     )
-    if plan is not None and plan.is_dir():
-        plan /= "plan.json"
     trials = read_trials(logs, columns, sheet=sheet, trial_end=trial_end)
     analysis = analyzing.analyze(trials, plan, lapse=lapse, resamples=resamples, seed=seed)
     if out is not None:
@@ -96,16 +96,11 @@ def analyze(
 def _summary(analysis: "Analysis", out: Path | None) -> str:
     from topojax.analysis import wording
 
-    lines = _aligned(wording.findings(analysis))
+    lines = aligned(wording.findings(analysis))
     if len(analysis.sites) > 1 or analysis.sites[0].predicted_delta_auc is not None:
-        lines += ["", *_aligned([wording.SITE_HEADER, *map(wording.site_row, analysis.sites)])]
+        lines += ["", *aligned([wording.SITE_HEADER, *map(wording.site_row, analysis.sites)])]
     lines += ["", "Positive is towards choice 1. Brackets are 95% intervals."]
     lines += wording.notes(analysis)
     if out is not None:
         lines.append(f"Report: {out / 'report.html'}")
-    return "\n".join(map(wording.printable, lines))
-
-
-def _aligned(rows: list[Any]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join(map(printable, lines))

@@ -1,15 +1,15 @@
 """`topojax array`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 import typer
 
+from topojax.core.text import aligned
 from topojax_hardware import InputError
 from topojax_hardware.arrays import GRID_NUMBERING, ArrayMap, grid_side, load_array, load_arrays
-from topojax_hardware.files import new_file
+from topojax_hardware.files import new_file, to_json
 
 app = typer.Typer()
 
@@ -43,7 +43,7 @@ def array(
             for each in maps
             for electrode in each.electrodes
         ]
-        print(json.dumps({**numbering, "electrodes": electrodes}, indent=2))
+        typer.echo(to_json({**numbering, "electrodes": electrodes}), nl=False)
         return
     print(*map(_as_text, maps), *numbering.values(), sep="\n\n")
     if len(maps) > 1:
@@ -72,6 +72,4 @@ def _as_text(array_map: ArrayMap) -> str:
         rows = [["y (mm)", *[""] * len(xs)]]
         rows += [[f"{y:g} |", *(str(channels.get((x, y), ".")) for x in xs)] for y in ys[::-1]]
         rows += [["", *["---"] * len(xs)], ["x (mm)", *(f"{x:g}" for x in xs)]]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.rjust, row, widths)).rstrip() for row in rows)
-    return "\n".join([f"{array_map.name}: {len(channels)} channels", *lines])
+    return "\n".join([f"{array_map.name}: {len(channels)} channels", *aligned(rows, str.rjust)])

@@ -44,7 +44,7 @@ def layout(
     """Give a ResNet-18's units positions: retinotopic, then swapped until neighbours are alike."""
     if images is None and image_count is not None:
         raise InputError(f"--image-count {image_count} is for photos. Give --images too.")
-    names = None if layers is None else [name.strip().lower() for name in layers.split(",")]
+    names = opt.names("--layers", layers and layers.lower())
     given: dict[str, Any] = {"layers": names, "image_count": image_count, "rounds": rounds}
     options = {name: value for name, value in given.items() if value is not None}
     from topojax.core.checks import seeded_key
@@ -61,7 +61,7 @@ def layout(
         save_layout(made, scratch)
 
     if as_json:
-        print(to_json(made.summary).decode(), end="")
+        typer.echo(to_json(made.summary), nl=False)
         return
     for name, block in made.summary["layers"].items():
         print(f"{name}: {_describe(block)}")

@@ -158,7 +158,7 @@ def status(folder: Folder, json: opt.Json = False) -> None:
     from topojax.perceptography.store import Store
 
     if json:
-        print(to_json(Store(folder).history.summary()).decode(), end="")
+        typer.echo(to_json(Store(folder).history.summary()), nl=False)
     else:
         _print_status(Store(folder))
 

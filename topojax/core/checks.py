@@ -1,7 +1,7 @@
 """Input checks. Shapes are always checked; values are checked unless JAX is tracing them."""
 
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 
 from topojax.core.pytree import is_traced
 from topojax_hardware import InputError
+from topojax_hardware.checks import one_of as one_of
+from topojax_hardware.checks import positive as positive
 
 Array = jax.Array | np.ndarray
 Numbers = Array | float | Sequence[Any]
@@ -84,12 +86,6 @@ def whole(name: str, value: Any, low: int = 1, high: float = np.inf) -> int:
         span = f"of {low} or more" if high == np.inf else f"from {low} to {high:,}"
         raise InputError(f"{name} is {value!r}. Give a whole number {span}.")
     return operator.index(value)
-
-
-def one_of(name: str, value: Any, options: Collection[str]) -> None:
-    """Refuse a value that is not among `options`."""
-    if not isinstance(value, str) or value not in options:
-        raise InputError(f"Unknown {name} {value!r}. Choose from {', '.join(options)}.")
 
 
 def instance(name: str, value: Any, kind: Any, remedy: str) -> None:

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from topojax.data.image_sets import ImageSet
 from topojax_hardware import InputError
+from topojax_hardware.checks import listed
 
 FACE_CATEGORIES = ("adult", "child", "face", "faces")
 SCRAMBLED = "scrambled"
@@ -73,8 +74,3 @@ def domains_of(categories: Collection[str], source: str) -> dict[str, list[str]]
             "subfolder each."
         )
     return domains
-
-
-def listed(names: Collection[str], most: int = 30) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(list(names)[:most]) + more

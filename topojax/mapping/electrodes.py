@@ -7,10 +7,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from topojax.core.checks import Numbers, floats, whole
+from topojax.core.checks import Numbers, floats, positive, whole
 from topojax.data.recording import Recording
 from topojax_hardware import InputError
-from topojax_hardware.limits import positive
 
 SPACING_MM = 1.6
 """The wider of the paper's two spacings; the other is 1.2 mm."""

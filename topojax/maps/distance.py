@@ -8,10 +8,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial.distance import pdist, squareform
 
-from topojax.core.checks import Numbers, floats
+from topojax.core.checks import Numbers, floats, positive
 from topojax.maps.smoothing import per_unit
 from topojax.stats import z_scores
-from topojax_hardware.limits import positive
 
 BINS = 9
 DRAWS, UNITS_IN_A_DRAW = 20, 1000

@@ -6,9 +6,8 @@ import numpy as np
 from jaxtyping import Float, Inexact, Int
 from scipy.ndimage import gaussian_filter
 
-from topojax.core.checks import Numbers, floats
+from topojax.core.checks import Numbers, floats, positive
 from topojax_hardware import InputError
-from topojax_hardware.limits import positive
 
 CELLS_PER_SD = 3
 MAX_CELLS = 2048**2

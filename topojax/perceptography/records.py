@@ -3,7 +3,6 @@
 from typing import Literal
 
 from topojax_hardware import InputError
-from topojax_hardware.limits import one_of
 from topojax_hardware.records import Record
 
 METHODS = ("ahab", "guided")
@@ -49,8 +48,8 @@ class Settings(Record, frozen=True, kw_only=True):
     hashes: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
 
     def __post_init__(self) -> None:
-        one_of("method", self.method, METHODS)
-        one_of("features", self.features, FEATURES)
+        self.require_one_of("method", METHODS)
+        self.require_one_of("features", FEATURES)
         for name, low, high in (
             ("seed", 0, 2**32 - 1),
             ("seed_images", max(1, len(self.classes)), MAX_SEED_IMAGES),
@@ -59,8 +58,7 @@ class Settings(Record, frozen=True, kw_only=True):
             ("presentations", 2, 100),
             ("round_trials", 48, 5000),
         ):
-            if not low <= (value := getattr(self, name)) <= high:
-                raise InputError(f"{name} is {value}. Give {low:,} to {high:,}.")
+            self.require_within(name, low, high)
         if self.presentations % 2:
             raise InputError(
                 f"presentations is {self.presentations}. Give an even number: half are stimulated."

@@ -19,7 +19,7 @@ from topojax.perceptography.records import Day, Reply, Settings
 from topojax_hardware import InputError
 from topojax_hardware.export import contents
 from topojax_hardware.export.detection import Answer, read_detection_log
-from topojax_hardware.files import PathLike, load_versioned, new_entries, sha256_of
+from topojax_hardware.files import PathLike, load_versioned, new_entries, require_empty, sha256_of
 from topojax_hardware.rig import RIG_NAME, Rig
 
 SETTINGS = "perceptography.json"
@@ -30,8 +30,7 @@ ANSWERS = "answers"
 @contextmanager
 def new_search(folder: Path, *others: str) -> Iterator[Path]:
     """Yield a scratch folder, whose settings, days and `others` then fill a new or empty one."""
-    if folder.is_dir() and any(folder.glob("[!.]*")):
-        raise InputError(f"{folder} is not empty, and topojax never overwrites. Give a new folder.")
+    require_empty(folder)
     with new_entries(folder, ["days", *others, SETTINGS]) as scratch:
         yield scratch
         flush(scratch)

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from safetensors.numpy import save
 
 from topojax.core.batches import scan_batches
-from topojax.core.checks import Array, Numbers, floats, whole
+from topojax.core.checks import Array, Numbers, floats, positive, whole
 from topojax.core.numerics import EXACT
 from topojax.core.progress import quiet, stage
 from topojax.core.pytree import is_traced, pytree, static
@@ -23,7 +23,6 @@ from topojax.perturb.base import Perturbation, check_perturbation
 from topojax.stats import Ridge, ridge
 from topojax_hardware import InputError
 from topojax_hardware.files import PathLike, new_file
-from topojax_hardware.limits import positive
 
 FILE_NAME = "decoder.safetensors"
 FORMAT_VERSION = "1"

@@ -9,13 +9,14 @@ import numpy as np
 from jaxtyping import Float
 
 from topojax.core.progress import stage
-from topojax.data.categories import FACE_CATEGORIES, SCRAMBLED, categories_of, listed
+from topojax.data.categories import FACE_CATEGORIES, SCRAMBLED, categories_of
 from topojax.data.image_sets import ImageSet, open_images
 from topojax.generators.embedded import FACE_CLASSES, ClassGAN
 from topojax.maps.selectivity import selectivity, streamed_selectivity
 from topojax.models.resnet import IT
 from topojax.models.tdann import TDANN
 from topojax_hardware import InputError
+from topojax_hardware.checks import listed
 from topojax_hardware.files import PathLike
 
 GENERATED_FACES = 21

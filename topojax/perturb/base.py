@@ -11,12 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from topojax.core.checks import Array, Numbers, floats, instance, namespace, one_of, owned
+from topojax.core.checks import Array, Numbers, floats, instance, namespace, one_of, owned, positive
 from topojax.core.numerics import length_mm
 from topojax.core.pytree import assign, evolve, is_staged, pytree, static
 from topojax.sheet.geometry import Sheet
 from topojax_hardware import InputError, Limits
-from topojax_hardware.limits import positive
 from topojax_hardware.plan import Method
 
 BASE_RATE_HZ = 30.0

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from topojax.core.batches import result_array
-from topojax.core.checks import floats, instance, seeded_key, whole
+from topojax.core.checks import floats, instance, positive, seeded_key, whole
 from topojax.core.progress import quiet, track
 from topojax.data.recording import Recording
 from topojax.data.weights import fingerprint
@@ -35,7 +35,6 @@ from topojax.tasks.two_afc import TwoAFC
 from topojax_hardware import InputError, Limits, Plan
 from topojax_hardware.arrays import ArrayMap
 from topojax_hardware.files import PathLike, new_entries, save_json
-from topojax_hardware.limits import positive
 from topojax_hardware.rig import Rig
 from topojax_hardware.safety import programs, try_dose
 

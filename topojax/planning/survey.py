@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from topojax.core.checks import positive
 from topojax.data.recording import Recording
 from topojax.mapping.electrodes import (
     MIN_RELIABILITY,
@@ -18,7 +19,6 @@ from topojax.mapping.placement import Placement, check_placeable
 from topojax.models.resnet import IT
 from topojax.sheet.geometry import Sheet
 from topojax_hardware.arrays import ArrayMap
-from topojax_hardware.limits import positive
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,14 +8,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from topojax.core.checks import Array, Numbers, decimals, first, floats, instance, namespace, one_of
+from topojax.core.checks import (
+    Array,
+    Numbers,
+    decimals,
+    first,
+    floats,
+    instance,
+    namespace,
+    one_of,
+    positive,
+)
 from topojax.core.numerics import bisect, length_mm
 from topojax.core.pytree import pytree
 from topojax.perturb.base import Perturbation, check_perturbation
 from topojax.sheet.geometry import Sheet
 from topojax.tasks.two_afc import TwoAFC
 from topojax_hardware import InputError, LimitError, Limits
-from topojax_hardware.limits import positive
 
 MIN_SPACING_MM = 1.2
 """The closer of the paper's two spacings. Ours is Euclidean, so it holds at any rotation."""

@@ -3,11 +3,10 @@
 import jax
 import numpy as np
 
-from topojax.core.checks import Numbers, first, floats, instance
+from topojax.core.checks import Numbers, first, floats, instance, positive
 from topojax.perturb.base import Perturbation
 from topojax.search.constraints import MIN_SPACING_MM, closest_mm
 from topojax_hardware import InputError
-from topojax_hardware.limits import positive
 
 
 def snap(

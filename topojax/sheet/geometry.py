@@ -9,11 +9,10 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from topojax.core.batches import overlap
-from topojax.core.checks import Array, Numbers, first, floats, owned, whole
+from topojax.core.checks import Array, Numbers, first, floats, owned, positive, whole
 from topojax.core.numerics import EXACT
 from topojax.core.pytree import assign, is_traced, pytree
 from topojax_hardware import InputError
-from topojax_hardware.limits import positive
 
 MAX_GRID_SIDE = 8192
 IMAGES_AT_ONCE = 32

@@ -7,9 +7,8 @@ import numpy as np
 from jaxtyping import Int
 from scipy.spatial import KDTree
 
-from topojax.core.checks import Numbers, floats, numpy_rng, whole
+from topojax.core.checks import Numbers, floats, numpy_rng, positive, whole
 from topojax_hardware import InputError
-from topojax_hardware.limits import positive
 
 COUNT, MAX_COUNT = 20_000, 200_000
 MIN_UNITS, MAX_UNITS = 25, 500

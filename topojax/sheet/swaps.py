@@ -14,10 +14,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.fft import next_fast_len
 
-from topojax.core.checks import Array, Numbers, check_shape, numpy_rng
+from topojax.core.checks import Array, Numbers, check_shape, numpy_rng, positive
 from topojax.sheet.geometry import Sheet
 from topojax_hardware import InputError
-from topojax_hardware.limits import positive
 
 GROUP = 32
 """Units that are offered each other's places. A power of 2."""

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtr
 
-from topojax.core.checks import Numbers, floats, numpy_rng, one_of, whole
+from topojax.core.checks import Numbers, floats, numpy_rng, one_of, positive, whole
 from topojax.core.pytree import evolve
 from topojax.data.recording import Recording
 from topojax.mapping.pose import Pose
@@ -21,7 +21,6 @@ from topojax.perturb.fields import Electrical, linear_spread_mm
 from topojax.tasks.two_afc import TwoAFC
 from topojax_hardware import InputError
 from topojax_hardware.arrays import ArrayMap
-from topojax_hardware.limits import positive
 
 MAX_REPEATS = 100
 NOISE_SPREAD = 0.3

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from topojax.core.batches import pad_rows
-from topojax.core.checks import Array, Numbers, floats, owned, whole
+from topojax.core.checks import Array, Numbers, floats, owned, positive, whole
 from topojax.core.progress import quiet, track
 from topojax.core.pytree import assign, pytree
 from topojax.generators.protocol import Generator
@@ -15,7 +15,6 @@ from topojax.models.reference import Reference
 from topojax.models.tdann import TDANN
 from topojax.tasks.screening import screen
 from topojax_hardware import InputError
-from topojax_hardware.limits import positive
 
 LEVELS = 7
 TUNING_SPAN_SD = 5.0

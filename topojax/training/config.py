@@ -111,11 +111,8 @@ class TrainConfig(Record, frozen=True, kw_only=True):
             "momentum": (0, 0.999),
         }
         shares = ("colour_probability", "colour_jitter", "grey_probability", "blur_probability")
-        for name, (low, high) in (spans | dict.fromkeys((*shares, "weight_decay"), (0, 1))).items():
-            value = getattr(self, name)
-            values = value if isinstance(value, tuple) else () if value is None else (value,)
-            if not all(low <= each <= high for each in values):
-                raise InputError(f"{name} is {value}. Give {low:,} to {high:,}.")
+        for name, span in (spans | dict.fromkeys((*shares, "weight_decay"), (0, 1))).items():
+            self.require_within(name, *span)
 
     @classmethod
     def of(cls, /, **settings: Any) -> Self:

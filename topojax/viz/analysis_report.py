@@ -11,6 +11,7 @@ from topojax.data.images import read_images
 from topojax.viz import behaviour
 from topojax.viz.page import write_page
 from topojax_hardware.files import PathLike, new_entries, sha256_of, to_json
+from topojax_hardware.plan import plan_file
 
 FILES = ("analysis.json", "report.html", "figure3.png", "figure4.png")
 EXAMPLE_SITES = 3
@@ -20,7 +21,7 @@ IMAGE_SIZE = 256
 def write_analysis(folder: PathLike, analysis: Analysis, plan: PathLike | None = None) -> None:
     """Write `FILES`. With the path of the analysis's `plan`, figure 4 shows its images."""
     with new_entries(folder, FILES) as scratch:
-        images, notes = ({}, []) if plan is None else _example_images(analysis, Path(plan))
+        images, notes = ({}, []) if plan is None else _example_images(analysis, plan_file(plan))
         figures = {
             "figure3": behaviour.predictions_figure(analysis),
             "figure4": behaviour.effects_figure(analysis, images),

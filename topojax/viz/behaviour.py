@@ -10,7 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from topojax.analysis.logistic import Logistic
 from topojax.analysis.results import Analysis, Interval, Site
-from topojax.analysis.wording import number, printable
+from topojax.analysis.wording import number
+from topojax.core.text import printable
 
 ARMS = {"sham": "#555555", "stimulated": "#d55e00"}
 ROLES = {"planned": "#0072b2", "random-site": "#999999", "random-sequence": "#cc79a7"}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from topojax.core.text import aligned
 from topojax.maps.summaries import Summary
 
 V1_ROWS = {
@@ -54,12 +55,9 @@ def stimuli(model: Summary) -> list[str]:
 
 
 def as_text(summary: Summary) -> str:
-    rows = table(summary)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
         f"Model {number}: {model['model']}, {model['image_size']} px."
         for number, model in enumerate(summary["models"], 1)
     ]
     lines += [*stimuli(summary["models"][0]), "In brackets: the same with shuffled positions.", ""]
-    lines += ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines + aligned(table(summary))) + "\n"

@@ -27,7 +27,11 @@ def panel(draw: Callable[[Axes], None]) -> Figure:
     return figure
 
 
+def png_url(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
 def _data_url(figure: Figure) -> str:
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=130, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+    return png_url(png.getvalue())

@@ -1,6 +1,5 @@
 """The report on perceptography searches: a page, its figures and its numbers."""
 
-import base64
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from topojax.perceptography.analysis.inference import Found
 from topojax.perceptography.analysis.reporting import Report
 from topojax.viz import perceptography_across, perceptography_search
 from topojax.viz import perceptography_words as words
-from topojax.viz.page import write_page
+from topojax.viz.page import png_url, write_page
 from topojax_hardware.files import save_json
 
 REPORT_FILES = ("report.html", "summary.json", "figures")
@@ -70,5 +69,5 @@ def _draw(
                 draw(figure, found, source)
                 figure.suptitle(title, x=0.01, ha="left", fontsize="small", color="#555555")
                 figure.savefig(path, dpi=100, metadata={"Software": None})
-            urls[name] = "data:image/png;base64," + base64.b64encode(path.read_bytes()).decode()
+            urls[name] = png_url(path.read_bytes())
     return urls

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from topojax.analysis.wording import number, printable
+from topojax.analysis.wording import number
+from topojax.core.text import printable
 from topojax.perceptography.analysis.inference import Found
 from topojax.viz.plots import describe_setting
 

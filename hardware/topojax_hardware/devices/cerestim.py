@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 from topojax_hardware.devices.base import Electrical, numbered
 from topojax_hardware.doses import CATHODIC_FIRST, Train, exact, nearest
 from topojax_hardware.errors import InputError
-from topojax_hardware.limits import one_of
 
 MAX_PATTERNS = 15
 MIN_WIDTH_US, MIN_GAP_US, MAX_US = 44, 53, 65535
@@ -25,8 +24,8 @@ class CereStim(Electrical, frozen=True, kw_only=True, tag="cerestim"):
     simulated: bool = False
 
     def __post_init__(self) -> None:
-        one_of("current_step_ua", self.current_step_ua, (1,))
-        one_of("modules", self.modules, range(1, 17))
+        self.require_one_of("current_step_ua", (1,))
+        self.require_one_of("modules", range(1, 17))
 
     @property
     def tick_us(self) -> Fraction:

@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping
 from typing import ClassVar
 
+from topojax_hardware.checks import one_of
 from topojax_hardware.devices.base import Settings, numbered
 from topojax_hardware.devices.calibration import Curve
 from topojax_hardware.doses import Flash, exact
 from topojax_hardware.errors import InputError
-from topojax_hardware.limits import RigLimits, one_of
+from topojax_hardware.limits import RigLimits
 
 FULL_SCALE = 2**16 - 1
 TICK_MS = 2
@@ -96,11 +97,11 @@ class OptoArray(Settings, frozen=True, kw_only=True, tag="opto-array"):
     """MWorks then opens no device, so that a made-up calibration cannot light a real LED."""
 
     def __post_init__(self) -> None:
-        one_of("temp_calc", self.temp_calc, ("5k", "10k"))
+        self.require_one_of("temp_calc", ("5k", "10k"))
         if not self.thermistors:
             raise InputError('thermistors is empty. Give the banks that have one, such as ["a"].')
         for bank in self.thermistors:
-            one_of("A thermistor", bank, ("a", "b", "c", "d"))
+            one_of("A thermistor", bank, ("a", "b", "c", "d"), quoted=True)
 
     @property
     def max_contacts(self) -> int:

@@ -8,7 +8,6 @@ from typing import ClassVar
 from topojax_hardware.devices.base import Electrical
 from topojax_hardware.doses import CATHODIC_FIRST, Train, exact, nearest
 from topojax_hardware.errors import InputError
-from topojax_hardware.limits import one_of
 
 STEPS_UA = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)
 SAMPLE_RATES_HZ = (20000, 25000, 30000)
@@ -31,9 +30,9 @@ class IntanRhx(Electrical, frozen=True, kw_only=True, tag="intan-rhx"):
     simulated: bool = False
 
     def __post_init__(self) -> None:
-        one_of("current_step_ua", self.current_step_ua, STEPS_UA)
-        one_of("sample_rate_hz", self.sample_rate_hz, SAMPLE_RATES_HZ)
-        one_of("trigger_input", self.trigger_input, TRIGGERS)
+        self.require_one_of("current_step_ua", STEPS_UA)
+        self.require_one_of("sample_rate_hz", SAMPLE_RATES_HZ)
+        self.require_one_of("trigger_input", TRIGGERS)
         if self.port is not None and not 0 < self.port < 2**16:
             raise InputError(f"port is {self.port}. Give that of RHX's command server, 1 to 65535.")
 

@@ -7,7 +7,6 @@ from typing import ClassVar
 
 from topojax_hardware.devices.base import Electrical, numbered
 from topojax_hardware.doses import CATHODIC_FIRST, Train, exact
-from topojax_hardware.limits import one_of
 
 CLOCK_HZ = 30000
 
@@ -18,7 +17,7 @@ class Ripple(Electrical, frozen=True, kw_only=True, tag="ripple"):
     max_pulses: ClassVar[int] = 4095
 
     def __post_init__(self) -> None:
-        one_of("current_step_ua", self.current_step_ua, (1, 2, 5, 10, 20))
+        self.require_one_of("current_step_ua", (1, 2, 5, 10, 20))
 
     @property
     def tick_us(self) -> Fraction:

@@ -20,9 +20,9 @@ from topojax_hardware.export.trials import (
     schedule,
     trials_csv,
 )
-from topojax_hardware.export.writing import MAX_SHOWINGS, block_inputs, refuse_used, write_bundle
-from topojax_hardware.files import PathLike, sha256_of
-from topojax_hardware.plan import Plan
+from topojax_hardware.export.writing import MAX_SHOWINGS, block_inputs, write_bundle
+from topojax_hardware.files import PathLike, require_empty, sha256_of
+from topojax_hardware.plan import Plan, plan_file
 from topojax_hardware.rig import Rig
 from topojax_hardware.safety import Program, programs
 
@@ -54,10 +54,9 @@ def export_bundle(
     `conditions` are names or numbers, in the order to run them; by default all. Each gets `trials`,
     rounded up to whole mini-blocks.
     """
-    plan, out = Path(plan), Path(out)
-    plan = plan / "plan.json" if plan.is_dir() else plan
+    plan, out = plan_file(plan), Path(out)
     rig = rig if isinstance(rig, Rig) else Rig.load(rig)
-    refuse_used(out)
+    require_empty(out)
     if not 0 <= seed < 2**63:
         raise InputError(f"The seed is {seed}. Give a whole number from 0 to 2^63 - 1.")
     chosen = chosen_conditions(Plan.load(plan, rig.limits), conditions)

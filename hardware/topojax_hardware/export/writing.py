@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from topojax_hardware.errors import InputError
 from topojax_hardware.export import sheet, tasks
 from topojax_hardware.export.contents import Image, copied_rig
 from topojax_hardware.export.manifest import (
@@ -18,7 +17,7 @@ from topojax_hardware.export.manifest import (
 )
 from topojax_hardware.export.trials import table_csv
 from topojax_hardware.files import new_entries, to_json
-from topojax_hardware.plan import Plan
+from topojax_hardware.plan import PLAN_NAME, Plan
 from topojax_hardware.safety import Program
 from topojax_hardware.version import __version__
 
@@ -37,11 +36,6 @@ UNITS = {
     "_mm": "millimetre",
     "_deg": "degree of visual angle",
 }
-
-
-def refuse_used(out: Path) -> None:
-    if out.is_dir() and any(out.iterdir()):
-        raise InputError(f"{out} is not empty, and topojax never overwrites. Choose a new folder.")
 
 
 def block_inputs(key: str, program: Program, schedule: bytes) -> tuple[dict[str, bytes], str]:
@@ -72,7 +66,7 @@ def write_bundle(
         **rig_files,
         **shared,
         **{f"{block.key}.json": to_json(block) for block in blocks},
-        "plan.json": to_json(plan),
+        PLAN_NAME: to_json(plan),
         "delivered.csv": table_csv(sheet.delivered_rows(blocks)),
         "timing.csv": table_csv(sheet.timing_rows(blocks)),
         "dose.csv": table_csv(sheet.checked_dose_rows(blocks)),

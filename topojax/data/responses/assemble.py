@@ -15,11 +15,11 @@ from topojax.data.responses.stack import (
     STIMULUS,
     Stack,
     check_size,
-    listed,
     texts,
 )
 from topojax.data.responses.window import time_bins
 from topojax_hardware import InputError
+from topojax_hardware.checks import listed
 
 AXES = {
     **dict.fromkeys(("image", "stimulus", "stimuli", "image_id", "stimulus_id"), "image"),

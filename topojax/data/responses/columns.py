@@ -14,12 +14,12 @@ from topojax.data.responses.stack import (
     COLUMN_NAME,
     GROUP,
     Labels,
-    listed,
     reading,
     texts,
     whole_numbers,
 )
 from topojax_hardware import InputError
+from topojax_hardware.checks import listed
 from topojax_hardware.tables import read_table, text_lines
 
 CHANNEL_NAME = re.compile(r"(?:(?:ch|chan|channel)[\s_.-]*)?(\d{1,9})(?:\.0*)?", re.IGNORECASE)

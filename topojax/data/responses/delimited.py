@@ -23,19 +23,21 @@ from topojax.data.responses.stack import (
     Labels,
     Stack,
     check_size,
-    listed,
     natural_codes,
     variables_of,
 )
 from topojax_hardware import InputError
-from topojax_hardware.arrays import FORMULA
+from topojax_hardware.checks import listed
 from topojax_hardware.tables import (
     MAX_BYTES,
     MAX_TITLE_ROWS,
+    MISSING,
     UNNAMED,
     Table,
+    escaped,
     read_table,
     text_lines,
+    unescaped,
 )
 
 TRIAL_FACTS = ("trial", "trial_id", "presentation", "block", "session", "day", "date", "time")
@@ -91,7 +93,7 @@ def _wide(table: Table, image: str | None) -> Stack:
     return Stack(
         data=data.T,
         axes=("presentation" if image or table.find(*REPETITION) else "image", "channel"),
-        labels=Labels.of(labels | {"channel": list(map(_unescaped, columns))}),
+        labels=Labels.of(labels | {"channel": list(map(unescaped, columns))}),
     )
 
 
@@ -156,20 +158,11 @@ def _counts_rows(table: Table, name: str) -> bool:
 
 
 def _is_text(cell: str) -> bool:
-    return cell[:1].isalpha() and cell.lower() not in ("nan", "na", "n/a", "inf")
+    return cell[:1].isalpha() and cell.lower() not in (*MISSING, "inf")
 
 
 def _texts(table: Table, name: str) -> np.ndarray:
-    return np.array([_unescaped(text) for text in table.texts(name)], object)
-
-
-def _unescaped(text: str) -> str:
-    return text[1:] if text[:1] == "'" and re.match(FORMULA, text[1:]) else text
-
-
-def _escaped(text: object) -> str:
-    """So that a spreadsheet does not run it as a formula."""
-    return re.sub(f"^(?={FORMULA})", "'", str(text))
+    return np.array(list(map(unescaped, table.texts(name))), object)
 
 
 def write_csv(path: Path, recording: Recording) -> None:
@@ -186,4 +179,4 @@ def write_csv(path: Path, recording: Recording) -> None:
         for name, repetition, values in rows:
             # Nine digits give a float32 back exactly.
             cells = (f"{value:.9g}" for value in values.tolist())
-            writer.writerow((_escaped(name), repetition, *cells))
+            writer.writerow((escaped(str(name)), repetition, *cells))

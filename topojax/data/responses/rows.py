@@ -13,12 +13,12 @@ from topojax.data.responses.stack import (
     REPETITION,
     STIMULUS,
     Labels,
-    listed,
     natural_codes,
     texts,
     whole_numbers,
 )
 from topojax_hardware import InputError
+from topojax_hardware.checks import listed
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 
 from topojax.data.recording import Recording
 from topojax_hardware import InputError
+from topojax_hardware.checks import listed
 
 MAX_ROWS = 2**22
 MAX_VALUES = 2**28
@@ -192,11 +193,6 @@ def whole_numbers(values: np.ndarray, name: str) -> np.ndarray:
         if not re.fullmatch(r"\d{1,15}(\.0*)?", word):
             raise InputError(f"{name} holds {word or 'a blank'!r}. Give whole numbers from 0 up.")
     return words.astype(float).astype(np.int64)
-
-
-def listed(names: Iterable[object]) -> str:
-    shown = [str(name)[:80] for name in names]
-    return ", ".join(shown[:20]) + ", …" * (len(shown) > 20) or "nothing"
 
 
 def _key(name: str) -> str:

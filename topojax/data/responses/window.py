@@ -3,8 +3,9 @@
 import numpy as np
 
 from topojax.data.responses.options import ReadOptions
-from topojax.data.responses.stack import Labels, listed
+from topojax.data.responses.stack import Labels
 from topojax_hardware import InputError
+from topojax_hardware.checks import listed
 
 TIMES = ("time_ms", "times_ms")
 BIN_EDGES = ("time_bin_start", "time_bin_end")

@@ -25,8 +25,8 @@ from topojax_hardware.export.trials import (
     channel_text,
     trials_csv,
 )
-from topojax_hardware.export.writing import MAX_SHOWINGS, block_inputs, refuse_used, write_bundle
-from topojax_hardware.files import PathLike, to_json
+from topojax_hardware.export.writing import MAX_SHOWINGS, block_inputs, write_bundle
+from topojax_hardware.files import PathLike, require_empty, to_json
 from topojax_hardware.plan import Condition, Contact, MappedElectrode, Plan
 from topojax_hardware.rig import Rig
 from topojax_hardware.safety import Program, programs
@@ -110,7 +110,7 @@ def export_detection(
     names are read.
     """
     rig = rig if isinstance(rig, Rig) else Rig.load(rig)
-    refuse_used(out := Path(out))
+    require_empty(out := Path(out))
     _check_trials(trials)
     stimulated = sum(int(trial.stimulated) for trial in trials)
     program = check_detection(plan, rig, stimulated)

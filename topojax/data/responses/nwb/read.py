@@ -19,8 +19,9 @@ from topojax.data.responses.nwb.signals import (
     sum_units,
 )
 from topojax.data.responses.options import ReadOptions
-from topojax.data.responses.stack import Labels, Stack, listed
+from topojax.data.responses.stack import Labels, Stack
 from topojax_hardware import InputError
+from topojax_hardware.checks import listed
 
 CACHE_BYTES = 2**28
 """Neighbouring trials share compressed chunks, which a small cache would unpack anew."""
