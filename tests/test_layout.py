@@ -15,7 +15,7 @@ from scipy.spatial.distance import cdist, pdist
 
 import topojax as tj
 from topojax.data.gratings import gratings
-from topojax.models.files import load_classifier
+from topojax.models.files import load_classifier, load_trunk
 from topojax.models.resnet import LAYERS, block_shape
 from topojax.sheet import swaps
 from topojax.sheet.neighbourhoods import neighbourhoods
@@ -266,7 +266,7 @@ def test_the_command(topojax, tmp_path, model):
     assert "exists, and topojax never overwrites" in topojax("layout ./nowhere.pth --out made")[0]
 
     tj.save_model(made, "bare")
-    assert not hasattr(layout.load_trunk("bare"), "fc")
+    assert not hasattr(load_trunk("bare"), "fc")
     drawn = load_neighbourhoods("bare", made)
     assert np.ptp(sheet.positions_mm[drawn["layer2.0"]], axis=1).max() <= tile_mm("layer2.0", 4)
 

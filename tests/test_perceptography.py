@@ -12,6 +12,7 @@ from topojax.perceptography import ahab, asking
 from topojax.perceptography.belief import Belief
 from topojax.perceptography.history import Tally
 from topojax.perceptography.leftovers import evened
+from topojax.perceptography.recent import RecentActivity
 from topojax.perceptography.records import Day, Picture, Reply, Slot
 from topojax.stats import bayesian_logistic
 from toys import ToyModel
@@ -193,6 +194,19 @@ def test_a_simulation_that_fails_leaves_no_folder(tmp_path, monkeypatch, setting
     with pytest.raises((tj.InputError, KeyboardInterrupt), match=cause):
         pg.simulate(tmp_path / "runs" / "one", pg.Settings(**settings), ToyModel())
     assert not any(tmp_path.iterdir())
+
+
+def test_a_recent_image_is_not_shown_to_the_model_again():
+    images, counts = np.float32(np.random.default_rng(0).random((6, 32, 32, 3))), []
+
+    def model(batch):
+        counts.append(len(batch))
+        return batch[:, 0, 0]
+
+    see = RecentActivity(model, capacity=4)
+    for rows in ([0, 1, 1, 2], [2, 0], [3, 4], [0, 1], [0, 1, 2, 3, 4, 5]):
+        np.testing.assert_array_equal(see(images[rows]), images[rows, 0, 0])
+    assert counts == [3, 2, 1, 2]
 
 
 @pytest.mark.slow

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import topojax as tj
+from perceptography_toys import CLASS_MEANS, Likes, ToyClasses
+from topojax import perceptography as pg
 from topojax.core.batches import overlap
 from topojax.data.weights import fingerprint
 from topojax.generators.pytorch import TorchGenerator
@@ -106,6 +108,27 @@ def toy_twin(gain):
         return squares.repeat_interleave(8, 1).repeat_interleave(8, 2)
 
     return TorchGenerator(draw, FEATURES, output_range=(0, 1), layout="NHWC", channels="RGB")
+
+
+def test_perceptography_mixes_a_networks_classes_as_it_does_its_twins(tmp_path):
+    def draw(class_weights, noise, truncation):
+        latents = class_weights @ torch.tensor(CLASS_MEANS) + truncation[:, None] * noise
+        squares = torch.sigmoid(ToyClasses().gain * latents).reshape(-1, 4, 4, 3)
+        return squares.repeat_interleave(8, 1).repeat_interleave(8, 2)
+
+    stated = {"output_range": (0, 1), "layout": "NHWC", "channels": "RGB"}
+    adapter = tj.TorchClassGenerator(draw, ToyClasses.classes, FEATURES, **stated)
+    samples = adapter.sample(jax.random.key(0), 300)[:, : len(adapter.classes)]
+    assert (samples.max(1) == 1).all() and (samples.sum(1) == 1).all() and samples.any(0).all()
+    shown = []
+    for name, generator in (("torch", adapter), ("jax", ToyClasses())):
+        studio = pg.start(tmp_path / name, pg.Settings(round_trials=48), generator, ToyModel())
+        history = pg.run_search(jax.random.key(0), studio, Likes(), max_trials=96)
+        assert "optimised" in set(history.pictures["origin"])  # bred by gradient
+        shown.append(studio.store.images(history.pictures.index))
+    np.testing.assert_allclose(*shown, atol=1.5 / 255)
+    with pytest.raises(InputError, match="each once"):
+        tj.TorchClassGenerator(draw, ["cat", "cat"], FEATURES, **stated)
 
 
 def test_different_generators_are_told_apart():

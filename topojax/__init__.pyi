@@ -1,4 +1,7 @@
 from .analysis.analyzing import analyze as analyze
+from .core.devices import alone as alone
+from .core.devices import join_processes as join_processes
+from .core.devices import together as together
 from .core.progress import progress_bars as progress_bars
 from .core.pytree import pytree as pytree
 from .core.pytree import static as static
@@ -8,6 +11,7 @@ from .data.recording import Recording as Recording
 from .data.responses import ReadOptions as ReadOptions
 from .data.responses import read_responses as read_responses
 from .data.responses import write_responses as write_responses
+from .data.trial_logs import Columns as Columns
 from .data.trial_logs import read_trials as read_trials
 from .data.trials import Trials as Trials
 from .generators.biggan import BigGAN as BigGAN
@@ -18,6 +22,7 @@ from .generators.protocol import Generator as Generator
 from .generators.protocol import Prior as Prior
 from .generators.protocol import render as render
 from .generators.pytorch import TorchGenerator as TorchGenerator
+from .generators.pytorch_classes import TorchClassGenerator as TorchClassGenerator
 from .mapping.directions import latent_directions as latent_directions
 from .mapping.electrodes import reliability as reliability
 from .mapping.electrodes import spaced_set as spaced_set

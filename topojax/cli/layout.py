@@ -50,7 +50,8 @@ def layout(
     from topojax.core.checks import seeded_key
     from topojax.core.progress import progress_bars
     from topojax.data.image_sets import open_images
-    from topojax.training.layout import FILES, lay_out, load_trunk, save_layout
+    from topojax.models.files import load_trunk
+    from topojax.training.layout import FILES, lay_out, save_layout
     from topojax.training.photos import MAX_IMAGES
 
     with new_entries(out, FILES) as scratch, progress_bars():

@@ -14,9 +14,9 @@ from jaxtyping import Float
 
 from topojax.core.batches import on_cpu, scan_batches
 from topojax.core.checks import Array, check_key, floats, namespace, whole
-from topojax.core.convolution import convolve
+from topojax.core.convolution import convolve, upsample_and_convolve
 from topojax.core.numerics import EXACT
-from topojax.generators.embedded import SAMPLED_AT_ONCE, upsample_and_convolve
+from topojax.generators.embedded import SAMPLED_AT_ONCE
 from topojax.generators.protocol import checked_mix
 from topojax_hardware import InputError
 

@@ -173,6 +173,21 @@ class TorchGenerator:
         return images.astype(rows.dtype)
 
 
+def with_split_latents(network: Callable[[Any, Any, Any], Any], class_count: int) -> Any:
+    """A module, so that the adapter still finds the network's device and its batch norms."""
+    import torch
+
+    class Split(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.network = network
+
+        def forward(self, latents: Any) -> Any:
+            return network(latents[:, :class_count], latents[:, class_count:-1], latents[:, -1])
+
+    return Split()
+
+
 def _call_back(function: Any, shape: tuple[int, ...], *arrays: Array) -> jax.Array:
     result = jax.ShapeDtypeStruct(shape, jnp.float32)
     return jax.pure_callback(function, result, *arrays, vmap_method="sequential")

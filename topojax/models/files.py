@@ -1,6 +1,7 @@
 """Networks to and from weight files, under torchvision's names."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,8 +54,7 @@ def load_resnet(source: PathLike = "embedded") -> ResNet18:
     `source` is "embedded", a model's folder, a safetensors or PyTorch file, or a hub name such as
     "timm/resnet18.tv_in1k". `FILE::NAME` picks one of several networks in a file.
     """
-    weights = Checkpoint(source, WEIGHTS, RESNET18)
-    return build(lambda: ResNet18(nnx.Rngs(0)), lambda *place: _tensor(weights, *place))
+    return _resnet(Checkpoint(source, WEIGHTS, RESNET18))
 
 
 def load_classifier(source: PathLike = "embedded") -> Classifier:
@@ -65,8 +65,19 @@ def load_classifier(source: PathLike = "embedded") -> Classifier:
             f"{source} has no last layer `fc`, so it cannot classify. Give a supervised "
             "ResNet-18, such as timm/resnet18.tv_in1k."
         )
-    classes = len(weights.tensor("fc.weight", "class, feature"))
-    return build(lambda: Classifier(classes, nnx.Rngs(0)), lambda *place: _tensor(weights, *place))
+    return _classifier(weights)
+
+
+def load_trunk(source: PathLike) -> ResNet18:
+    """`load_resnet`, with the last layer if the source has one, so that a layout keeps it."""
+    weights = Checkpoint(source, WEIGHTS, RESNET18)
+    return _classifier(weights) if "fc.weight" in weights else _resnet(weights)
+
+
+def without_head(classifier: Classifier) -> ResNet18:
+    """Its trunk, on the same arrays."""
+    variables = dict(nnx.to_flat_state(nnx.state(classifier)))
+    return build(lambda: ResNet18(nnx.Rngs(0)), lambda path, _: variables[path][...])
 
 
 def save_model(model: TDANN, folder: PathLike, fc: nnx.Linear | None = None) -> None:
@@ -84,6 +95,15 @@ def save_model(model: TDANN, folder: PathLike, fc: nnx.Linear | None = None) -> 
     with new_entries(folder, [POSITIONS, WEIGHTS]) as scratch:
         _save(positions, scratch / POSITIONS)
         _save(weights, scratch / WEIGHTS)
+
+
+def _resnet(weights: Checkpoint) -> ResNet18:
+    return build(lambda: ResNet18(nnx.Rngs(0)), partial(_tensor, weights))
+
+
+def _classifier(weights: Checkpoint) -> Classifier:
+    classes = len(weights.tensor("fc.weight", "class, feature"))
+    return build(lambda: Classifier(classes, nnx.Rngs(0)), partial(_tensor, weights))
 
 
 def _check_is_model(source: PathLike) -> None:

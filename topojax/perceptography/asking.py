@@ -1,7 +1,7 @@
 """Start a search, and ask it for its next day of trials."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -133,8 +133,8 @@ def next_day(
             bench.check_charge(store, slots.loc[schedule, "stimulated"].sum())
         day = msgspec.structs.replace(day, schedule=tuple(schedule.tolist()))
         with store.new_day(day) as scratch:
-            model = studio.model if settings.method == "guided" else None
-            _draw(scratch, len(history.pictures), day, np.array(draft.genes), draft.davincis, model)
+            see = studio.see if settings.method == "guided" else None
+            _draw(scratch, len(history.pictures), day, np.array(draft.genes), draft.davincis, see)
             if bench:
                 bench.export(store, slots.loc[schedule], scratch)
     return len(history.days)
@@ -159,9 +159,9 @@ def _draw(
     day: Day,
     genes: np.ndarray,
     davincis: Sequence[DaVinci],
-    model: TDANN | None,
+    see: Callable[[np.ndarray], Any] | None,
 ) -> None:
-    """Write a day's new pictures and their genes, and what a model makes of them if it is given."""
+    """Write a day's new pictures and their genes, and what `see` makes of them if it is given."""
     (folder / "images").mkdir(parents=True)
     np.save(folder / "genes.npy", genes)
     seeds = np.array([each.seed for each in day.pictures])
@@ -175,8 +175,8 @@ def _draw(
     for rows in track(parts, "drawing images", len(parts)):
         with quiet():
             pixels = to_8_bit(render(davincis[seeds[rows[0]]], genes[rows]))
-            if model is not None:
-                seen = np.asarray(model(pixels / np.float32(255)), np.float16)
+            if see is not None:
+                seen = np.asarray(see(pixels / np.float32(255)), np.float16)
                 activity.update(zip(rows, seen, strict=True))
         for row, image in zip(rows, pixels, strict=True):
             Image.fromarray(image).save(folder / image_name(first + row))

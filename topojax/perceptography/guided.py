@@ -38,7 +38,7 @@ def propose(key: jax.Array, studio: Studio, draft: Round) -> None:
         rng, tally = numpy_rng(draw_key), Tally(*(each[known] for each in draft.history.tally))
         seeds = draft.history.pictures["seed"].to_numpy()[known]
         changes = studio.store.rows("activity", known) - studio.store.rows("activity", seeds)
-        belief = Belief.fit(changes, studio.model.sheet.column_weights(), tally)
+        belief = Belief.fit(changes, studio.columns, tally)
         parts, constants = belief.draw(rng, DRAWS)
         rates, untested = expit(parts + constants[:, None]), draft.history.untested[known]
 

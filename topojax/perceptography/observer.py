@@ -1,5 +1,6 @@
 """A simulated animal in the detection task. docs/perceptography.md states its rule."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -56,6 +57,8 @@ class Observer:
     columns: Float[np.ndarray, "unit column"]
     readout: Readout
     sees_images: bool = True
+    see: Callable[[Numbers], Array] | None = None
+    """Stands for `model`, where its responses are at hand."""
 
     @classmethod
     def train(
@@ -119,7 +122,7 @@ class Observer:
 
     def p_report(self, frames: Numbers, shown: Numbers) -> Float[np.ndarray, "stimulated image"]:
         """The chance of "stimulated" for images in [0, 1], with one frame or one each."""
-        seen = (np.asarray(self.model(images)) for images in (frames, shown))
+        seen = (np.asarray((self.see or self.model)(images)) for images in (frames, shown))
         return self.readout.p_report(self.change_hz(*seen))
 
 

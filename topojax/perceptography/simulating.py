@@ -1,5 +1,6 @@
 """Run a search to its end on a simulated observer, through the same ask and tell as at a rig."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -104,8 +105,10 @@ def simulate(
             observer_key, observer_model, studio.davincis, power_mw,
             site_mm=site_mm, mode=mode, sees_images=sees_images,
         )  # fmt: skip
-        summary = run_search(answer_key, studio, observer, max_trials).summary()
         weights = fingerprint(observer_model)
+        if is_own := weights == studio.settings.hashes["model"]:
+            observer = replace(observer, see=studio.see)
+        summary = run_search(answer_key, studio, observer, max_trials).summary()
         summary["observer"] = {
             "site_mm": observer.light.site_mm[0],
             "power_mw": power_mw,
@@ -113,7 +116,7 @@ def simulate(
             "sees_images": sees_images,
             "noise_hz": observer.readout.noise_hz,
             "model_sha256": weights,
-            "has_the_searchs_weights": weights == studio.settings.hashes["model"],
+            "has_the_searchs_weights": is_own,
         }
         save_json(scratch / SUMMARY, summary)
     return Store(folder)

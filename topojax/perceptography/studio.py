@@ -15,8 +15,12 @@ from topojax.models.files import load_model
 from topojax.models.tdann import TDANN
 from topojax.models.vgg import load_vgg16
 from topojax.perceptography.davinci import DaVinci
+from topojax.perceptography.recent import RecentActivity
 from topojax.perceptography.store import SETTINGS, Store
 from topojax_hardware import InputError
+
+SPARE_IMAGES = 256
+"""Remembered beyond a round's trials, which a confirming round can exceed."""
 
 
 class Studio:
@@ -29,6 +33,15 @@ class Studio:
     @functools.cached_property
     def model(self) -> TDANN:
         return self._checked("model", self._model, load_model)
+
+    @functools.cached_property
+    def see(self) -> RecentActivity:
+        """The model's IT for images. An observer with the same weights can share it."""
+        return RecentActivity(self.model, self.settings.round_trials + SPARE_IMAGES)
+
+    @functools.cached_property
+    def columns(self) -> Float[np.ndarray, "unit column"]:
+        return self.model.sheet.column_weights()
 
     @functools.cached_property
     def davincis(self) -> list[DaVinci]:

@@ -16,15 +16,7 @@ from topojax.core.checks import check_key, instance, numpy_rng, whole
 from topojax.core.progress import stage, track
 from topojax.data.gratings import gratings
 from topojax.data.image_sets import ImageSet
-from topojax.models.checkpoint import Checkpoint
-from topojax.models.files import (
-    POSITIONS,
-    RESNET18,
-    WEIGHTS,
-    load_classifier,
-    load_resnet,
-    save_model,
-)
+from topojax.models.files import POSITIONS, WEIGHTS, save_model
 from topojax.models.resnet import (
     IMAGE_SIZE,
     LAYERS,
@@ -151,12 +143,6 @@ def neighbourhood_loss(
     scored = scored[: SCORED_UNITS // scored.shape[1]]
     losses = [spatial_loss(activations.take(units, 1), positions_mm[units]) for units in scored]
     return float(np.mean(losses)) / 2
-
-
-def load_trunk(source: PathLike) -> ResNet18:
-    """`load_resnet`, with the last layer if the source has one, so that a layout keeps it."""
-    classifies = "fc.weight" in Checkpoint(source, WEIGHTS, RESNET18)
-    return load_classifier(source) if classifies else load_resnet(source)
 
 
 def save_layout(layout: Layout, folder: PathLike) -> None:

@@ -26,6 +26,7 @@ from topojax.models.files import (
     load_model,
     load_resnet,
     save_model,
+    without_head,
 )
 from topojax.models.resnet import IT, WIDTHS, ResNet18
 from topojax.models.tdann import TDANN
@@ -93,9 +94,12 @@ class Setup:
             layer: Neighbourhoods.of(members, self.positions_mm[layer])
             for layer, members in load_neighbourhoods(config.layout, self.layout).items()
         }
-        distils = config.task == "distillation"
-        self.teacher = load_classifier(config.weights or "") if distils else None
-        self.start = load_resnet(config.weights) if config.weights else None
+        self.teacher, self.start = None, None
+        if config.weights and config.task == "distillation":
+            self.teacher = load_classifier(config.weights)
+            self.start = without_head(self.teacher)
+        elif config.weights:
+            self.start = load_resnet(config.weights)
         self.photos = Photos.open(config.images, labelled=config.task == "supervised")
         if len(self.photos) < config.batch_size:
             raise InputError(
