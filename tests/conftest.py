@@ -3,6 +3,8 @@ import sys
 
 # Two test processes share the cores, where idle BLAS threads would spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# No test reads or writes the user's own cache.
+os.environ["TOPOJAX_CACHE"] = "off"
 
 import jax
 import numpy as np

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import re
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,7 +15,7 @@ from flax import nnx
 from safetensors import SafetensorError, safe_open
 
 from topojax.core.checks import float_type, floats
-from topojax.core.pytree import is_traced
+from topojax.core.pytree import is_staged, is_traced
 from topojax.data.torch_files import Stored, is_torch_file, read_checkpoint, reading
 from topojax_hardware import InputError
 from topojax_hardware.files import PathLike
@@ -206,7 +207,8 @@ def once_per_networks(measure: Callable[..., Any]) -> Callable[..., Any]:
             return measure(*networks, *names)
         key = (fingerprint(networks), jax.tree.structure(networks), float_type(), names)
         if key not in known:
-            with jax.ensure_compile_time_eval():  # a constant, even inside a caller's jit
+            # A constant, even inside a caller's jit. Outside one, this would only trace again.
+            with jax.ensure_compile_time_eval() if is_staged(()) else nullcontext():
                 known[key] = np.asarray(measure(*networks, *names))
         return known[key]
 
