@@ -1,7 +1,7 @@
 """The one gradient loop: any Optax optimiser, many starts at once, with bounds and guards."""
 
 import functools
-import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from topojax.core.batches import pad_rows, row_count, take_rows
+from topojax.core.batches import pad_rows, row_count, share, stop_if_abandoned, take_rows
 from topojax.core.checks import Array
-from topojax.core.progress import track
+from topojax.core.devices import own_count
+from topojax.core.progress import counter
 from topojax.core.pytree import is_staged
 from topojax_hardware import InputError
 
@@ -23,6 +24,8 @@ GUARD_CUSHION = 0.05
 PENALTY_RANGE = (0.5, 50.0)
 PENALTY_GROWTH, PENALTY_DECAY = 2.0, 0.9
 PROBE_STEP = 0.01
+BLOCKS_A_DEVICE = 2
+"""At once. More would fill more cores, but a gradient through networks holds gigabytes."""
 
 
 class Problem(Protocol):
@@ -74,38 +77,47 @@ def ascend(
     starts_at_once: int,
     guard_count: int,
 ) -> Ascent:
-    """Maximise from each start, with an optimiser state of its own."""
+    """Maximise from each start, with an optimiser state of its own. Devices share the blocks."""
     if is_staged((problem, start, fixed)):
         raise InputError("A search cannot run inside jit, vmap or grad. Call it outside of them.")
     count = row_count(start)
     size = min(starts_at_once, 1 << (count - 1).bit_length())
-    firsts, stuck = range(0, count, size), set(start)
-    turns = itertools.product(firsts, range(steps + 1))
-    blocks: list[Ascent] = []
-    path: list[Point] = []
-    for first, step in track(turns, "gradient steps", len(firsts) * (steps + 1)):
-        if step == 0:
-            rows = np.s_[first : first + size]
-            point, context = jax.device_put(pad_rows(take_rows((start, fixed), rows), size))
-            state, path = _begin(problem, point, optimizer, guard_count), []
-        state, seen, finite, sloped = _step(problem, state, context, step == 0, optimizer)
-        path.append(jax.device_get(seen))
-        if step == 0:
-            stuck -= {name for name in start if sloped[name]}
-            _check_starts(first + np.flatnonzero(~finite), stuck if first == firsts[-1] else set())
-        if step == steps:
-            stacked = jax.tree.map(lambda *each: np.stack(each, 1), *path)
-            blocks.append(jax.device_get(Ascent(state.best, state.best_value, stacked)))
+    firsts, starts = range(0, count, size), jax.device_get((start, fixed))
+
+    def climb(problem: Problem, first: int) -> tuple[Ascent, Point]:
+        rows = np.s_[first : first + size]
+        point, context = jax.device_put(pad_rows(take_rows(starts, rows), size))
+        state, path = _begin(problem, point, optimizer, guard_count), []
+        for step in range(steps + 1):
+            stop_if_abandoned()
+            state, seen, finite, sloped = _step(problem, state, context, step == 0, optimizer)
+            path.append(jax.device_get(seen))
+            if step == 0:
+                first_slopes = jax.device_get(sloped)
+                _check_finite(first + np.flatnonzero(~np.asarray(finite)))
+                if len(firsts) == 1:
+                    _check_sloped([first_slopes])
+            advance()
+        stacked = jax.tree.map(lambda *each: np.stack(each, 1), *path)
+        return Ascent(state.best, state.best_value, stacked), first_slopes
+
+    with counter("gradient steps", own_count(len(firsts)) * (steps + 1)) as advance:
+        climbs = share(climb, firsts, (problem,), reads=starts, threads_a_device=BLOCKS_A_DEVICE)
+        blocks, slopes = zip(*climbs, strict=True)
+    _check_sloped(slopes)
     return jax.tree.map(lambda *each: np.concatenate(each)[:count], *blocks)
 
 
-def _check_starts(not_finite: np.ndarray, stuck: set[str]) -> None:
+def _check_finite(not_finite: np.ndarray) -> None:
     if len(not_finite):
         raise InputError(
             f"The objective or its gradient is not finite at start {not_finite[0]}. Look for a "
             "square root, a logarithm or a division at 0 in the objective or the field."
         )
-    if stuck:
+
+
+def _check_sloped(blocks: Sequence[Point]) -> None:
+    if stuck := [name for name in blocks[0] if not any(block[name] for block in blocks)]:
         raise InputError(
             f"The gradient of {' and '.join(sorted(stuck))} is 0 at every start, so it would never "
             "move. Leave it out, or start where it matters: by default, that is a current above "

@@ -19,6 +19,8 @@ from topojax.cli import (
     train,
 )
 from topojax.cli import options as opt
+from topojax.cli.cluster import shares_work
+from topojax.core.cache import caching
 from topojax_hardware import InputError, Limits, __version__
 from topojax_hardware.errors import run_command
 from topojax_hardware.export import cli as export
@@ -69,8 +71,11 @@ def demo(out: Folder, seed: opt.Seed = 0) -> None:
 
 
 @app.command(epilog="Example: topojax sweep --out scan.nc --grid 128 --current 25,50,100")
+@shares_work
 def sweep(
-    out: Annotated[Path, typer.Option(help="A new NetCDF file for the scores.")],
+    out: Annotated[
+        Path, typer.Option(help="A new NetCDF file for the scores. Run again to resume.")
+    ],
     grid: opt.Grid = None,
     site: Annotated[
         list[str] | None,
@@ -118,6 +123,7 @@ def sweep(
 
 
 @app.command(epilog="Example: topojax optimize --out runs/pair --contacts 2 --charge-budget-nc 25")
+@shares_work
 def optimize(
     out: Folder,
     over: Annotated[
@@ -232,4 +238,5 @@ def _images(
 
 def main() -> None:
     logging.basicConfig(format="%(message)s")  # before a library sets a format of its own
-    run_command(app)
+    with caching():
+        run_command(app)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from topojax.cli import options as opt
+from topojax.cli.cluster import shares_work
 from topojax.cli.reading import reads_responses
 from topojax.data.responses import ReadOptions
 from topojax_hardware import InputError
@@ -124,6 +125,7 @@ def place(
 
 
 @app.command(epilog="Example: topojax plan day1.nwb --stimuli stimuli --rig rig.toml --out plan")
+@shares_work
 @reads_responses
 def plan(
     responses: Responses,

@@ -1,7 +1,9 @@
 """The options that commands share, and how their text is read."""
 
+import inspect
 import math
 import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -22,6 +24,20 @@ METHODS: dict[str, tuple[str, dict[str, float]]] = {
 
 def option(panel: str, text: str, *names: str, **details: Any) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel, **details)
+
+
+def with_options(
+    run: Callable[..., None], added: Mapping[str, Any], in_place_of: str = ""
+) -> Callable[..., None]:
+    """Show typer more options on `run`, which wraps a command. They are None by default."""
+    own = inspect.signature(run).parameters.values()
+    parameters = [parameter for parameter in own if parameter.name != in_place_of] + [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
+        for name, option in added.items()
+    ]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
 
 
 def _dose(text: str, *names: str) -> Any:

@@ -1,6 +1,5 @@
 """The options that say how a file of responses is read, for every command that reads one."""
 
-import inspect
 import re
 from collections.abc import Callable
 from functools import wraps
@@ -8,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from topojax.cli.options import numbers
+from topojax.cli.options import numbers, with_options
 from topojax.data.responses import ReadOptions
 
 
@@ -58,11 +57,4 @@ def reads_responses(command: Callable[..., None]) -> Callable[..., None]:
             given["times_ms"] = numbers("--times-ms", given["times_ms"])
         command(**arguments, reading=ReadOptions(**given))
 
-    own = inspect.signature(command).parameters.values()
-    parameters = [parameter for parameter in own if parameter.name != "reading"] + [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
-        for name, option in OPTIONS.items()
-    ]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+    return with_options(run, OPTIONS, in_place_of="reading")

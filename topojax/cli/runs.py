@@ -10,7 +10,9 @@ import numpy as np
 
 from topojax.cli.options import METHODS
 from topojax.core.checks import whole
+from topojax.core.devices import leads
 from topojax.core.progress import progress_bars, stage
+from topojax.core.resume import FOLDER, new_results, resumable
 from topojax.data.weights import fingerprint
 from topojax.generators.loading import load_generator
 from topojax.mapping.pose import Pose as Pose
@@ -30,7 +32,7 @@ from topojax.tasks.two_afc import TwoAFC
 from topojax.viz.plots import describe_setting
 from topojax.viz.report import REPORT_FILES, write_report
 from topojax_hardware.arrays import load_array
-from topojax_hardware.files import new_entries, new_file
+from topojax_hardware.files import new_entries
 from topojax_hardware.rig import RIG_NAME, write_simulated_rig
 
 DEMO_STEPS = 16
@@ -75,7 +77,7 @@ def demo(out: Path, seed: int) -> None:
 def optimize(
     out: Path, model: str, images: TaskOptions, search: SearchOptions, where: Path | Pose | None
 ) -> None:
-    with new_entries(out, REPORT_FILES + STUDY_FILES) as scratch, progress_bars():
+    with new_results(out, REPORT_FILES + STUDY_FILES) as scratch, progress_bars():
         network = load_model(model)
         if search.rig and isinstance(where, Pose):
             search = replace(search, implant=Implant.at(search.rig, where))
@@ -95,7 +97,11 @@ def sweep(
     sites_mm: Sequence[Any],
     grid: int | None,
 ) -> None:
-    with new_file(out) as scratch, progress_bars():
+    with (
+        resumable(out.parent, name=f".{out.name}{FOLDER}") as steps,
+        new_results(out.parent, [out.name]) as scratch,
+        progress_bars(),
+    ):
         network = load_model(model)
         sheet = network.sheet_of(images.layer)
         candidates = method.at(sites_mm or sheet.grid(grid_side(grid, images.layer)))
@@ -103,8 +109,9 @@ def sweep(
         whole("The number of candidates", candidates.size, high=sweeping.MAX_CANDIDATES)
         task = set_up(network, load_generator(), images).task
         with stage("Sites"):
-            result = sweeping.sweep(task, candidates)
-        result.save(scratch)
+            result = sweeping.sweep(task, candidates, checkpoint=steps.folder)
+        if leads():
+            result.save(scratch / out.name)
     print(
         f"Scored {result.delta_auc.size:,} candidates; sham accuracy is {task.sham_accuracy:.1%}."
     )

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from topojax.cli import options as opt
+from topojax.cli.cluster import joins_processes
 from topojax.training.config import TrainConfig
-from topojax_hardware import InputError
 from topojax_hardware.files import new_file
 
 app = typer.Typer()
@@ -21,11 +21,8 @@ def _recipe(text: str, default: str | bool = False, **details: Any) -> Any:
     return opt.option("Recipe (over the config's)", text, show_default=default, **details)
 
 
-def _cluster(text: str, *names: str, **details: Any) -> Any:
-    return opt.option("Several processes", text, *names, **details)
-
-
 @app.command(epilog="Example: topojax train imagenet lfw --seeds 0-4 --out runs/faces")
+@joins_processes
 def train(
     out: Annotated[Path, typer.Option(help="A new folder, or that of a run to resume.")],
     images: Annotated[
@@ -52,14 +49,6 @@ def train(
         bool,
         typer.Option("--retune", help="Resume with another rate, gradient limit or precision."),
     ] = False,
-    distributed: Annotated[
-        bool, _cluster("Join the others that srun or mpirun started.", "--distributed")
-    ] = False,
-    coordinator: Annotated[
-        str | None, _cluster("Or name the address of process 0.", metavar="HOST:PORT")
-    ] = None,
-    processes: Annotated[int | None, _cluster("With --coordinator: how many there are.")] = None,
-    process_id: Annotated[int | None, _cluster("With --coordinator: this one's, from 0.")] = None,
 ) -> None:
     """Train TDANNs by the paper's recipe. Run the same command again to resume."""
     given = {
@@ -76,13 +65,7 @@ def train(
     }
     changes = {name: value for name, value in given.items() if value is not None}
     recipe = TrainConfig.load(config, **changes) if config else TrainConfig.of(**changes)
-    if coordinator is None and (processes, process_id) != (None, None):
-        raise InputError("--processes and --process-id need --coordinator. Give its address.")
     logging.basicConfig(format="%(message)s")  # before Grain sets a format of its own
-    from topojax.core.devices import join_processes
-
-    if distributed or coordinator:
-        join_processes(coordinator, processes, process_id)
     _run(recipe, out, retune)
 
 

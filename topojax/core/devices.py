@@ -5,6 +5,7 @@ import signal
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import jax
@@ -19,6 +20,13 @@ T = TypeVar("T")
 LOOPBACK = re.compile(r"localhost|127\.[\d.]+|\[::1\]")
 EXIT_WAIT_S = 60
 """A process that fails alone waits this long for the others, and then ends them."""
+LEAST_MESSAGE_BYTES = 2**16
+
+_shares_work: ContextVar[bool | None] = ContextVar("shares_work", default=None)
+
+
+class _AllStopError(InputError):
+    """Every process knows of this failure, so none is left to be told."""
 
 
 class Devices:
@@ -48,7 +56,9 @@ class Devices:
         return jax.make_array_from_process_local_data(self.everywhere, values)
 
 
-def join_processes(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+def join_processes(
+    coordinator: str | None = None, processes: int | None = None, process_id: int | None = None
+) -> None:
     """Join a run's other processes. What is None is read from Slurm, Open MPI or a TPU pod."""
     host, _, port = (coordinator or "").rpartition(":")
     if coordinator and not (host and port.isdecimal() and 0 < int(port) < 2**16):
@@ -74,26 +84,94 @@ def join_processes(coordinator: str | None, processes: int | None, process_id: i
 @contextmanager
 def all_or_none() -> Iterator[None]:
     """Wait for every process to end the block. If it fails in one, it fails in all."""
-    failed = True
     try:
         yield
-        failed = False
+    except _AllStopError:
+        raise
+    except BaseException:
+        process_allgather(np.array([True, 0, 0], np.uint32))  # what the others' next `_meet` gets
+        raise
+    _meet("next step")
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """Share the block's work among the processes of `jax.distributed`, which must all run it.
+
+    `sweep`, `optimize` and `plan_experiment` do this themselves. Around the making of a task, it
+    shares out the images too. With one process it does nothing.
+    """
+    if _shares_work.get() is not None or jax.process_count() == 1:
+        yield
+        return
+    with all_or_none(), _sharing(True):
+        yield
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Do the block's work in this process, whatever the others of `jax.distributed` do."""
+    with _sharing(False):
+        yield
+
+
+@contextmanager
+def _sharing(shares: bool) -> Iterator[None]:
+    token = _shares_work.set(shares)
+    try:
+        yield
     finally:
-        failures = process_allgather(np.int32(failed))
-    if failures.any():
-        raise InputError(f"Process {failures.argmax()} has stopped, so all do. It says why.")
+        _shares_work.reset(token)
+
+
+def is_together() -> bool:
+    return bool(_shares_work.get())
+
+
+def own_count(jobs: int) -> int:
+    """How many of some shared jobs fall to this process."""
+    return -(-jobs // jax.process_count()) if is_together() else jobs
+
+
+def leads() -> bool:
+    """Whether this process writes the results: the first, or one that works alone."""
+    return not is_together() or jax.process_index() == 0
+
+
+def exchanged(message: bytes) -> list[bytes]:
+    """What every process says, in their order."""
+    lengths = _meet("results", len(message)).tolist()
+    if not any(lengths):
+        return [b""] * len(lengths)
+    size = max(LEAST_MESSAGE_BYTES, 1 << (max(lengths) - 1).bit_length())  # few sizes to compile
+    rows = process_allgather(np.frombuffer(message.ljust(size), np.uint8))
+    return [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
 
 
 def as_process_0_says(fact: bool) -> bool:
     """A network disk may show a new file to one host before another."""
-    return bool(process_allgather(np.int32(fact))[0])
+    return bool(_meet("next step", fact)[0])
 
 
 def require_alike(values: Mapping[str, Any]) -> None:
-    sums = np.array([zlib.crc32(repr(value).encode()) for value in values.values()], np.uint32)
-    everyones = process_allgather(sums)
-    for process, index in np.argwhere(everyones != everyones[0]):
-        raise InputError(
-            f"Processes 0 and {process} differ in their {list(values)[index]}. Start each with "
-            "the same command and the same files."
+    """Refuse to go on if the processes differ in any of these."""
+    for name, value in values.items():
+        _meet(name, value=value)
+
+
+def _meet(subject: str, number: int = 0, value: Any = None) -> np.ndarray:
+    """Every process's `number`, once all are at the same `subject` with the same `value`.
+
+    Each exchange starts with this one, so a failure or a wrong turn in one process is heard
+    wherever the others are.
+    """
+    mark = zlib.crc32(repr((subject, value)).encode())
+    failures, marks, numbers = process_allgather(np.array([False, mark, number], np.uint32)).T
+    if failures.any():
+        raise _AllStopError(f"Process {failures.argmax()} has stopped, so all do. It says why.")
+    for process in np.flatnonzero(marks != marks[0]):
+        raise _AllStopError(
+            f"Processes 0 and {process} differ in their {subject}. Start each with the same "
+            "command and the same files, on the same kind of machine."
         )
+    return numbers

@@ -1,6 +1,6 @@
 """Progress bars for long loops. The library is silent unless a caller asks for them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -55,3 +55,13 @@ def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
         yield from items
     else:
         yield from bars.track(items, total, description=(_stage.get() + description))
+
+
+@contextmanager
+def counter(description: str, total: int) -> Iterator[Callable[[], None]]:
+    """A function that advances a bar if bars are shown. Any thread may call it."""
+    if (bars := _bars.get()) is None:
+        yield lambda: None
+    else:
+        bar = bars.add_task(_stage.get() + description, total=total)
+        yield lambda: bars.advance(bar)

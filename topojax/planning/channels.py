@@ -9,12 +9,12 @@ import numpy as np
 
 from topojax.core.checks import numpy_rng, seeded_key
 from topojax.core.progress import quiet, stage, track
+from topojax.core.resume import Steps
 from topojax.generators.protocol import Generator
 from topojax.models.reference import Reference
 from topojax.models.tdann import TDANN
 from topojax.planning.conditions import Standins
 from topojax.planning.experiment import Candidate, PlanOptions
-from topojax.planning.resume import Steps
 from topojax.planning.survey import Survey
 from topojax.search import refining
 from topojax.tasks.sequences import LEVELS, Sequences, rank_sequences

@@ -12,6 +12,7 @@ import numpy as np
 from topojax.core.batches import result_array
 from topojax.core.checks import floats, instance, positive, seeded_key, whole
 from topojax.core.progress import quiet, track
+from topojax.core.resume import Steps, new_results, resumable
 from topojax.data.recording import Recording
 from topojax.data.weights import fingerprint
 from topojax.generators.protocol import Generator
@@ -24,7 +25,6 @@ from topojax.planning.channels import ChannelSearch
 from topojax.planning.conditions import Standins, write_conditions
 from topojax.planning.experiment import Experiment, PlanOptions
 from topojax.planning.plans import PLAN_FILES, mapped_electrodes
-from topojax.planning.resume import Steps, resumable
 from topojax.planning.stimuli import Stimuli
 from topojax.planning.survey import Survey, usable_signals
 from topojax.search.optimizing import MAX_STEPS
@@ -34,7 +34,7 @@ from topojax.tasks.sequences import LEVELS, Sequences
 from topojax.tasks.two_afc import TwoAFC
 from topojax_hardware import InputError, Limits, Plan
 from topojax_hardware.arrays import ArrayMap
-from topojax_hardware.files import PathLike, new_entries, save_json
+from topojax_hardware.files import PathLike, save_json
 from topojax_hardware.rig import Rig
 from topojax_hardware.safety import programs, try_dose
 
@@ -78,7 +78,7 @@ def plan_experiment(
     else:
         array, limits, unwired = target, Limits(), set()
     names = (*EXPERIMENT_FILES, *(["report.html"] if report else []))
-    with resumable(folder, keep_steps_in) as steps, new_entries(folder, names) as scratch:
+    with resumable(folder, keep_steps_in) as steps, new_results(folder, names) as scratch:
         networks = [models] if isinstance(models, TDANN) else list(models)
         planner = _Planner(networks, generator, stimuli, options, unwired, steps)
         experiment = planner.run(scratch, recording, array, limits, provenance or {})

@@ -13,6 +13,7 @@ import optax
 from topojax.ascent import Point, ascend
 from topojax.core.batches import on_cpu
 from topojax.core.checks import instance, one_of, whole
+from topojax.core.devices import together
 from topojax.core.pytree import evolve, pytree, static
 from topojax.perturb.base import Perturbation
 from topojax.search.constraints import MIN_SPACING_MM, Bounds, Constraints, checked_search
@@ -30,6 +31,7 @@ STEPS, STEPS_WITH_LATENTS = 150, 25
 MAX_STEPS, MAX_STARTS = 10**6, 10**6
 
 
+@together()
 def optimize(
     task: TwoAFC,
     starts: Perturbation,
@@ -46,7 +48,8 @@ def optimize(
     """Climb from each candidate of `starts`, and return the best point that each one met.
 
     Whatever the objective and optimiser: doses stay within `limits`, no end image of any sequence
-    gets harder to match than it was, and latents stay near the generator's prior.
+    gets harder to match than it was, and latents stay near the generator's prior. Devices, and
+    the processes of `jax.distributed`, share the starts, and each gets the whole result.
 
     Args:
         over: Any of "site_mm", the perturbation's settings (such as "current_ua") and "latents".

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from topojax.ascent import Point, ascend
-from topojax.core.batches import on_cpu, overlap
+from topojax.core.batches import on_cpu, share
 from topojax.core.checks import Array
 from topojax.core.progress import track
 from topojax.core.pytree import evolve, pytree
@@ -57,7 +57,8 @@ def refine_sequences(views: Sequence[View], steps: int = STEPS) -> Sequences:
         return found.point["latents"]
 
     firsts = range(0, count, size)
-    offsets = np.concatenate(list(track(overlap(climb, firsts), "gradient steps", len(firsts))))
+    climbs = share(climb, firsts, reads=(views, steps))
+    offsets = np.concatenate(list(track(climbs, "gradient steps", len(firsts))))
     moved = np.asarray(ends.moved(offsets[:count]))
     gains = sum(
         _mean_by_sequence(task.with_latents(moved), candidates)
