@@ -88,7 +88,8 @@ def checked_latents(generator: Generator, latents: Numbers, axes: str = "...") -
 def render(generator: Generator, latents: Numbers) -> Float[Array, "... height width 3"]:
     """Images for any number of `(..., latent)` latents, made in batches."""
     rows = checked_latents(generator, latents)
-    images = map_images(_render, (generator,), rows.reshape(-1, rows.shape[-1]), "drawing images")
+    flat = rows.reshape(-1, rows.shape[-1])
+    images = map_images(_render, (generator,), flat, "drawing images", keep=False)
     return images.reshape(*rows.shape[:-1], *images.shape[1:])
 
 
