@@ -300,3 +300,11 @@ def test_the_command_needs_no_jax_and_the_script_runs(tmp_path):
     script = Path(__file__).parent.parent / "experiments" / "interval_coverage.py"
     command = [sys.executable, script, "--experiments=2", "--resamples=200", "--repeats=20"]
     assert b"mean of 4 sites" in subprocess.check_output(command)
+
+
+def test_a_pasted_space_does_not_cut_a_site_in_two():
+    rng = np.random.default_rng(0)
+    arm, level, choice = rng.integers(0, [[2], [7], [2]], (3, 200))
+    site = rng.choice(["face site", "Face\N{NO-BREAK SPACE}site"], 200)
+    found = analyze(Trials.from_arrays(arm, level, choice, site=site), resamples=200)
+    assert len(found.sites) == 1 and found.counts.used == 200

@@ -26,6 +26,8 @@ def read(tmp_path):
     [
         ("trial_id,level,stim\n1,-0.5,1\n2,1.25,0", [2, 3]),
         ("\ufeffTrial ID;LEVEL;Stim\r\n1;-0,5;TRUE\r\n2;1,25;false\r\n", [2, 3]),
+        ("TrialID,level,stim\n1,-0.5,1\n2,1.25,0", [2, 3]),
+        ("trial.id,level,stim,1_2,12\n1,-0.5,1,,\n2,1.25,0,,", [2, 3]),
         ("sep=|\ntrial-id|level|stim\n1|-.5|yes\n2.0|125e-2|No\n", [3, 4]),
         ("Day 2, rig; B\n\ntrial_id\tlevel\tstim\t\n1\t−0.5\t1\t\n\t\t\n2\t1.25\t0\n", [4, 6]),
         (',Title,,\n, trial_id , level, stim\n,1, "-0,5", 1\n,2, "1,25", 0,,\n,,,\n', [3, 4]),
@@ -113,3 +115,8 @@ def test_what_the_csv_module_writes_comes_back(tmp_path_factory, rows, separator
         table = read_table(path, ["value"])
     assert table.numbers("value") == [value for value, _ in rows]
     assert table.texts("note") == [note.strip() for _, note in rows]
+
+
+def test_the_cell_with_a_thousands_separator_is_the_one_that_is_named(read):
+    with pytest.raises(InputError, match=r"line 3: rate is '1\.031,11'"):
+        read("id;rate\n1;953,63\n2;1.031,11\n").numbers("rate")

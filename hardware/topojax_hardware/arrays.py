@@ -3,7 +3,6 @@
 import csv
 import math
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,7 +13,7 @@ import msgspec
 from topojax_hardware.cmp import MAX_SIDE, PITCH_UM, Site, format_cmp, parse_cmp
 from topojax_hardware.errors import InputError
 from topojax_hardware.files import PathLike, new_file
-from topojax_hardware.tables import Table, escaped, read_table, text_lines, unescaped
+from topojax_hardware.tables import Table, escaped, read_table, same_name, text_lines, unescaped
 
 MAX_BYTES = 10**7
 MAX_ELECTRODES = 16_384
@@ -156,7 +155,7 @@ def _from_table(table: Table, name: str) -> dict[str, list[Electrode]]:
 
 def _plain(name: str) -> str:
     """The same for one name however it is typed, so that a slip does not cut an array in two."""
-    return unicodedata.normalize("NFKC", name).casefold().strip(" .")
+    return same_name(name).strip(" .")
 
 
 def _texts(table: Table, name: str) -> list[str]:

@@ -107,7 +107,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(
             f"{path} is not TOML: {error}. Put text in straight quotes, write numbers with a "
-            "decimal point and no unit, and write paths with /."
+            "decimal point and no unit, write paths with /, and retype any space that was pasted."
         ) from None
 
 

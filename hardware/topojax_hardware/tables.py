@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice
@@ -68,12 +69,12 @@ class Table:
         for name, blocks in zip(map(str.strip, header), columns, strict=True):
             if name or any(block.replace(BETWEEN, "").strip() for block in blocks):
                 name = name or UNNAMED
-                if _key(name) in self._names:
+                if column_key(name) in self._names:
                     raise InputError(
                         f"{source}, line {line}: two columns are called {name!r}. "
                         "Give each a name of its own."
                     )
-                self._names[_key(name)], self._blocks[name] = name, blocks
+                self._names[column_key(name)], self._blocks[name] = name, blocks
         self.names = tuple(self._blocks)
 
     @classmethod
@@ -89,7 +90,9 @@ class Table:
 
     def find(self, *names: str) -> str | None:
         """The first of these columns that the table has, as its header spells it."""
-        return next((self._names[key] for key in map(_key, names) if key in self._names), None)
+        return next(
+            (self._names[key] for key in map(column_key, names) if key in self._names), None
+        )
 
     def texts(self, name: str) -> list[str]:
         return list(map(str.strip, self._cells(self._joined(name))))
@@ -185,7 +188,8 @@ class Table:
             len(marks) == 1 and (_has_fraction(text, marks[0]) or marks[0] == self._decimal_mark)
         ):
             return
-        row = text.count(BETWEEN, 0, text.index(marks[0]))
+        grouped = re.search(r"[.,]\d+[.,]", text)  # as in 1.031,5, which `numbers` then names
+        row = text.count(BETWEEN, 0, grouped.start() if grouped else text.index(marks[0]))
         if math.isfinite(_number(self._cells(text)[row].replace(",", "."))):
             raise self.error(
                 row,
@@ -233,6 +237,17 @@ def text_lines(path: PathLike, max_bytes: int) -> Iterator[str]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
+def column_key(name: str) -> str:
+    """The same for "x_mm", "X.mm", "xMm" and "x (mm)", but not for "1_2" and "12"."""
+    parted = re.sub(r"[\s_.()\[\]-]+", "_", name.casefold())
+    return re.sub(r"(?<!\d)_|_(?!\d)", "", parted)
+
+
+def same_name(name: str) -> str:
+    """What is left of a site's or an array's name, whatever a spreadsheet or a typist did to it."""
+    return unicodedata.normalize("NFKC", name).strip().casefold().removesuffix(".0")
+
+
 def escaped(text: str) -> str:
     """A cell that a spreadsheet shows as text, and does not run as a formula."""
     return "'" * text.startswith(FORMULA) + text
@@ -276,9 +291,9 @@ def _header_index(rows: list[list[str]], required: Required) -> int | None:
 
 
 def _lacks(row: list[str], required: Required) -> list[tuple[str, ...]]:
-    keys = set(map(_key, row))
+    keys = set(map(column_key, row))
     choices = ((names,) if isinstance(names, str) else names for names in required)
-    return [names for names in choices if keys.isdisjoint(map(_key, names))]
+    return [names for names in choices if keys.isdisjoint(map(column_key, names))]
 
 
 def _likeliest_header(rows: list[list[str]], required: Required) -> list[str]:
@@ -309,11 +324,6 @@ def _not_text(source: PathLike) -> str:
 
 def _filled(row: list[str]) -> list[str]:
     return [cell.strip() for cell in row if cell.strip()]
-
-
-def _key(name: str) -> str:
-    """The same for "x_mm", "X-mm" and "x (mm)"."""
-    return re.sub(r"[\s_(\[-]+", "_", name.strip().rstrip(")]").casefold())
 
 
 def _number(cell: str) -> float:

@@ -12,6 +12,7 @@ from topojax.data.trials import Trials
 from topojax_hardware import Condition, InputError, Plan, __version__
 from topojax_hardware.files import PathLike, sha256_of
 from topojax_hardware.plan import plan_file
+from topojax_hardware.tables import same_name
 
 MAX_SITES = 1_000
 MAX_LEVELS = 20_000
@@ -57,7 +58,7 @@ def analyze(
     measured = []
     for (subject, name), (counts, condition) in _tally(trials, plan).items():
         # Seeded by the site's own name, so that other sites do not change its intervals.
-        rng = np.random.default_rng([seed, *planned.same_name(f"{subject}/{name}").encode()])
+        rng = np.random.default_rng([seed, *same_name(f"{subject}/{name}").encode()])
         measured.append(_measure(subject, name, counts, condition, lapse, int(resamples), rng))
     by_role = defaultdict(list)
     for each in measured:
@@ -101,7 +102,7 @@ def _tally(
         spelled[key].append(row)
     spellings = defaultdict(list)
     for key in sorted(spelled):
-        spellings[tuple(map(planned.same_name, key))].append(key)
+        spellings[tuple(map(same_name, key))].append(key)
     if len(spellings) > MAX_SITES:
         raise InputError(f"There are {len(spellings):,} sites; {MAX_SITES:,} fit. Check --site.")
     # Levels that differ only by a float's rounding are one level.

@@ -2,12 +2,12 @@
 
 import re
 import sys
-import unicodedata
 
 import numpy as np
 
 from topojax_hardware import Condition, InputError, Limits, Plan
 from topojax_hardware.files import PathLike
+from topojax_hardware.tables import same_name
 
 
 def load_plan(path: PathLike) -> Plan:
@@ -34,11 +34,6 @@ def find_condition(plan: Plan, name: str) -> Condition:
         f"The log's site {name!r} matches {len(found)} of the plan's conditions, {names}. "
         "Give the plan that was exported for this log."
     )
-
-
-def same_name(name: str) -> str:
-    """What is left of a name whatever a spreadsheet or a typist did to it."""
-    return unicodedata.normalize("NFC", name).strip().casefold().removesuffix(".0")
 
 
 def check_channels(condition: Condition, logged: np.ndarray) -> None:

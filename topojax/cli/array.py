@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from topojax.core.text import aligned
+from topojax.core.text import aligned, printable
 from topojax_hardware import InputError
 from topojax_hardware.arrays import GRID_NUMBERING, ArrayMap, grid_side, load_array, load_arrays
 from topojax_hardware.files import new_file, to_json
@@ -72,4 +72,6 @@ def _as_text(array_map: ArrayMap) -> str:
         rows = [["y (mm)", *[""] * len(xs)]]
         rows += [[f"{y:g} |", *(str(channels.get((x, y), ".")) for x in xs)] for y in ys[::-1]]
         rows += [["", *["---"] * len(xs)], ["x (mm)", *(f"{x:g}" for x in xs)]]
-    return "\n".join([f"{array_map.name}: {len(channels)} channels", *aligned(rows, str.rjust)])
+    return "\n".join(
+        [f"{printable(array_map.name)}: {len(channels)} channels", *aligned(rows, str.rjust)]
+    )

@@ -13,6 +13,7 @@ import numpy as np
 from topojax.data.recording import Recording
 from topojax_hardware import InputError
 from topojax_hardware.checks import listed
+from topojax_hardware.tables import column_key
 
 MAX_ROWS = 2**22
 MAX_VALUES = 2**28
@@ -46,8 +47,8 @@ class Labels:
 
     def find(self, *names: str) -> str | None:
         """The first of these that the file has, whatever its letter case."""
-        spelt = {_key(name): name for name in self.names}
-        found = (name if name in self.names else spelt.get(_key(name)) for name in names)
+        spelt = {column_key(name): name for name in self.names}
+        found = (name if name in self.names else spelt.get(column_key(name)) for name in names)
         return next(filter(None, found), None)
 
     def require(self, name: str) -> str:
@@ -193,7 +194,3 @@ def whole_numbers(values: np.ndarray, name: str) -> np.ndarray:
         if not re.fullmatch(r"\d{1,15}(\.0*)?", word):
             raise InputError(f"{name} holds {word or 'a blank'!r}. Give whole numbers from 0 up.")
     return words.astype(float).astype(np.int64)
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
