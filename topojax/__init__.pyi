@@ -44,6 +44,7 @@ from .models.vgg import load_vgg16 as load_vgg16
 from .percepts import Decoder as Decoder
 from .percepts import load_decoder as load_decoder
 from .percepts import perceive as perceive
+from .percepts.face_score import FaceScore as FaceScore
 from .percepts.localiser import Localiser as Localiser
 from .perturb.base import Offset as Offset
 from .perturb.base import Perturbation as Perturbation
@@ -74,6 +75,10 @@ from .subject.animal import Traits as Traits
 from .subject.files import load_subject as load_subject
 from .subject.files import save_subject as save_subject
 from .subject.rehearsal import rehearse as rehearse
+from .tasks.identification import Identification as Identification
+from .tasks.match_to_sample import MatchToSample as MatchToSample
+from .tasks.readout import Readout as Readout
+from .tasks.same_different import SameDifferent as SameDifferent
 from .tasks.sequences import Sequences as Sequences
 from .tasks.sequences import rank_sequences as rank_sequences
 from .tasks.two_afc import TwoAFC as TwoAFC
@@ -87,3 +92,5 @@ from .training.measuring import Maps as Maps
 from .training.measuring import measure_maps as measure_maps
 from .training.probe import linear_probe as linear_probe
 from .training.training import train as train
+from .validation.facephenes import score_facephenes as score_facephenes
+from .validation.running import validate as validate

@@ -1,6 +1,7 @@
 """Statistics that know nothing of networks."""
 
 import math
+from collections.abc import Callable
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -9,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from scipy.linalg import cho_solve
-from scipy.special import expit
+from scipy.special import expit, stdtrit
 
-from topojax.core.checks import Array, Numbers, floats
+from topojax.core.checks import Array, Numbers, floats, whole
 from topojax_hardware import InputError
 
 RELATIVE_PENALTIES = np.logspace(-4, 4, 33)
+RESAMPLES = 1999
 
 
 def area_under(curve: Float[Array, "... level"], levels: Float[Array, "level"]) -> jax.Array:
@@ -54,6 +56,46 @@ def z_scores(values: np.ndarray) -> np.ndarray:
     centred = np.where(present, values - mean, 0)
     sd = np.sqrt((centred**2).sum(0) / count)
     return centred / np.where(sd > 1e-12 * np.abs(mean), sd, np.inf)
+
+
+class Measured(NamedTuple):
+    """A value and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def mean_interval(values: Numbers, less: Numbers | None = None) -> Measured:
+    """A mean with Student's interval, or, `less` that of another sample, with Welch's."""
+    given = [values] if less is None else [values, less]
+    samples = [np.asarray(each, np.float64) for each in given]
+    for sample in samples:
+        floats("The sample", sample, "value")
+        whole("The size of a sample", len(sample), 2)
+    value = float(samples[0].mean() - sum(each.mean() for each in samples[1:]))
+    variances = np.array([each.var(ddof=1) / len(each) for each in samples])
+    if not variances.any():
+        return Measured(value, value, value)
+    freedom = 1 / ((variances / variances.sum()) ** 2 / [len(each) - 1 for each in samples]).sum()
+    reach = float(stdtrit(freedom, 0.975) * np.sqrt(variances.sum()))
+    return Measured(value, value - reach, value + reach)
+
+
+def bootstrap(
+    statistic: Callable[[np.ndarray], Numbers], count: int, rng: np.random.Generator
+) -> list[Measured]:
+    """Each value of `statistic(rows)`, with the percentile interval of resampling `count` rows.
+
+    A resample in which a value is NaN does not count towards that value's interval.
+    """
+    values = np.ravel(statistic(np.arange(count)))
+    draws = np.array([np.ravel(statistic(r)) for r in rng.integers(count, size=(RESAMPLES, count))])
+    ends = [
+        np.nanquantile(column, [0.025, 0.975]) if np.isfinite(value) else [np.nan, np.nan]
+        for value, column in zip(values, draws.T, strict=True)
+    ]
+    return [Measured(*row) for row in np.column_stack([values, np.array(ends)]).tolist()]
 
 
 def trials_for_power(

@@ -17,6 +17,7 @@ from topojax.cli import (
     percepts,
     simulate,
     train,
+    validate,
 )
 from topojax.cli import options as opt
 from topojax.cli.cluster import shares_work
@@ -38,6 +39,7 @@ for _commands in (
     layout,
     train,
     maps,
+    validate,
     convert,
 ):
     app.add_typer(_commands.app)

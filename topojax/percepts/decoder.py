@@ -92,7 +92,7 @@ class Decoder:
         targets = checked_latents(generator, latents, "image")
         if not np.ptp(targets, axis=0).any():
             raise InputError("The latents have no variance to explain. Give 2 or more that differ.")
-        _check_networks(self, model, generator)
+        check_networks(self, model, generator)
         with stage("Held-out images"):
             decoded = np.asarray(self(model.respond(generator, targets)[IT]))
         return float(1 - np.mean((decoded - targets) ** 2) / targets.var(0).mean())
@@ -142,7 +142,7 @@ def perceive(
     sheet = model.sheet_of(layer)
     check_perturbation("The perturbation", perturbation, sheet)
     shown = checked_latents(generator, latents, "image")
-    _check_networks(decoder, model, generator)
+    check_networks(decoder, model, generator)
     if activation_per_hz is None:
         activation_per_hz = default_activation_per_hz(model, generator, layer)
     scale = floats("activation_per_hz", activation_per_hz, "", low=0)
@@ -151,7 +151,7 @@ def perceive(
     return render(generator, decoded.reshape(*perturbation.shape, *shown.shape))
 
 
-def _check_networks(decoder: Decoder, model: TDANN, generator: Generator) -> None:
+def check_networks(decoder: Decoder, model: TDANN, generator: Generator) -> None:
     if not is_traced((model, generator)) and not decoder.belongs_to(model, generator):
         raise InputError(
             "The decoder was fitted to another model or generator. Fit one to these with "

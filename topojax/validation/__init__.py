@@ -1,0 +1,1 @@
+"""Published monkey experiments, repeated on a model. docs/validation.md has the protocols."""
