@@ -43,6 +43,19 @@ def test_the_guide(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+def test_your_own_model_field_objective_and_generator(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples("docs/your-own.md")
+    best, tuned = names["best"], names["tuned"]
+    assert best.delta_auc.max() > names["scan"].delta_auc.max() > 0
+    assert tuned.delta_auc.max() > names["task"].delta_auc(names["own"]).max()
+    assert names["cheap"].top().current_ua < best.top().current_ua
+    it = names["made"].summary["layers"]["layer4.1"]
+    assert it["loss_after"] < it["loss_before"]
+    assert names["mixed"].activations.shape == (2, 7, 512 * 2 * 2)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "expected"),
     [

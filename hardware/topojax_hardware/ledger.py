@@ -34,6 +34,8 @@ class Entry(Record, frozen=True, kw_only=True):
 
 
 class Ledger(Record, frozen=True, kw_only=True):
+    """One implant's cumulative charge, in a file that grows by a session at a time."""
+
     format: Literal["topojax-ledger"] = "topojax-ledger"
     version: int = FORMAT_VERSION
     array_sha256: str
@@ -47,6 +49,7 @@ class Ledger(Record, frozen=True, kw_only=True):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        """Read a ledger that `start` made."""
         if not Path(path).exists():
             raise InputError(
                 f"{path} does not exist. Check the path, or for a new implant run "

@@ -44,6 +44,7 @@ class Rig:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        """Read a rig file, and its array map, wiring, limits and calibration."""
         path = Path(path)
         stated = parse_rig(read_toml(path), path)
         array = load_array(_map_source(path.parent, stated.array.map), stated.array.name)

@@ -41,6 +41,7 @@ class ImageSet:
         return len(self.names)
 
     def take(self, indices: Iterable[int]) -> Self:
+        """These images, in this order."""
         return replace(self, names=tuple(self.names[index] for index in indices))
 
     def read(self, size: int) -> UInt8[np.ndarray, "image size size 3"]:

@@ -123,6 +123,7 @@ class Prior:
 
     @classmethod
     def fit(cls, generator: Generator) -> Self:
+        """From a fixed draw of the generator's samples."""
         samples = np.asarray(generator.sample(jax.random.key(0), PRIOR_SAMPLES), np.float64)
         variance, axes = np.linalg.eigh(np.atleast_2d(np.cov(samples.T)))
         used = variance > 1e-9 * variance.max()

@@ -50,6 +50,7 @@ class DaVinci:
 
     @classmethod
     def of(cls, generator: ClassConditional, seed_genes: Genes) -> Self:
+        """For the seed image that these genes draw."""
         instance("generator", generator, ClassConditional, "one with classes, such as BigGAN")
         blank = cls(generator, seed_genes, np.zeros((1, 1, 3), np.float32))
         opaque = blank.parts(seed_genes)._replace(opacity=np.ones((), np.float32)).genes()

@@ -39,7 +39,7 @@ class Confirmation(NamedTuple):
 
 @dataclass(frozen=True)
 class History:
-    """Day 0 holds the seed images. Replies stand in the order in which they were recorded."""
+    """A search's days, of which day 0 holds the seed images, and its replies as recorded."""
 
     settings: Settings
     days: tuple[Day, ...]
@@ -127,6 +127,7 @@ class History:
 
     @property
     def winner(self) -> Confirmation | None:
+        """The confirmation that made a perceptogram, once there is one."""
         return next((each for each in self.confirmations if each.verdict == "confirmed"), None)
 
     @property
@@ -165,6 +166,7 @@ class History:
         return rates.get(0), rates.get(1)
 
     def summary(self) -> dict[str, Any]:
+        """The cost, the confirmations and the rates with random images, for JSON."""
         false_alarms, hits = self.random_rates()
         winner = self.winner
         return {

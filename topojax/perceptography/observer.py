@@ -46,7 +46,7 @@ class Readout(NamedTuple):
 
 @dataclass(frozen=True)
 class Observer:
-    """It reports stimulation from how its columns' noisy activity changes from the seed image.
+    """A simulated animal that reports stimulation from noisy changes in its columns' activity.
 
     It is never told the site or the light's field, only which of its answers were rewarded.
     """

@@ -37,7 +37,10 @@ def new_search(folder: Path, *others: str) -> Iterator[Path]:
 
 
 class Store:
-    """`history` is read on opening and on entering `writing`, and follows what is added here."""
+    """A search's folder: its pictures, its days and the answers so far.
+
+    `history` is read on opening and on entering `writing`, and follows what is added here.
+    """
 
     def __init__(self, folder: PathLike) -> None:
         self.folder = Path(folder)

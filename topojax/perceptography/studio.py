@@ -24,7 +24,7 @@ SPARE_IMAGES = 256
 
 
 class Studio:
-    """Networks are loaded on first use from where the settings say, unless they are given."""
+    """A search with its networks, which load from where its settings say unless they are given."""
 
     def __init__(self, store: Store, generator: Any = None, model: TDANN | None = None) -> None:
         self.store, self._generator, self._model = store, generator, model

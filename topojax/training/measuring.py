@@ -40,6 +40,8 @@ SIDE_TOLERANCE = 0.2
 
 @dataclass(frozen=True)
 class Maps:
+    """What `measure_maps` found: the metrics, and each unit's values."""
+
     summary: Summary
     """The metrics, under "v1", "domains" and "blocks", and what they were measured on."""
     units: xr.Dataset

@@ -64,6 +64,8 @@ Block = MatchBlock | DetectionBlock
 
 
 class Manifest(Record, frozen=True, kw_only=True):
+    """A bundle's manifest.json: what was exported, for which rig, and each file's hash."""
+
     format: Literal["topojax-bundle"] = "topojax-bundle"
     version: int = 1
     topojax: str

@@ -21,7 +21,7 @@ RANGES = {
 
 
 class SimulatedCereStim:
-    """Like the real one, it says nothing of `impedance_kohm` or of an `electrode_map` it holds."""
+    """A CereStim. Like a real one, it says nothing of its `impedance_kohm` or `electrode_map`."""
 
     WFType = IntEnum("WFType", "wf_anodic_first wf_cathodic_first", start=0)
     SeqType = IntEnum("SeqType", "stop pause playing writing trigger", start=0)

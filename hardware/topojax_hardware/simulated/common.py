@@ -25,7 +25,7 @@ class Fired(NamedTuple):
 
 @dataclass
 class Faults:
-    """Change these on a device's `faults` at any time."""
+    """What goes wrong with a simulated device. Change its `faults` at any time."""
 
     drop_after: int | None = None
     """The connection drops once the device has had this many commands in all."""

@@ -50,7 +50,7 @@ UNKNOWN = "Unrecognized parameter"
 
 
 class SimulatedRhx:
-    """What is set stays in `channels` until an upload copies it to the controller.
+    """RHX on loopback. What is set stays in `channels` until an upload sends it on.
 
     It reports itself as synthetic exactly if `stated` is simulated. Time is not simulated: an
     upload is done at once, and no trigger falls in a refractory period.

@@ -11,7 +11,7 @@ MAX_BATCH = 4096
 
 @dataclass(frozen=True, kw_only=True)
 class GeneratorOptions:
-    """The steps and the batch are those of the embedded generator."""
+    """The options of `train_generator`. The steps and the batch are the embedded generator's."""
 
     steps: int = 67_240
     batch: int = 64
