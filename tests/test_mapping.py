@@ -167,6 +167,9 @@ def test_the_search_scores_every_pose_that_fits():
     np.testing.assert_allclose(landscape, scores[0].max(-1), rtol=0.02)  # less so at an edge
     best = [sites.reshape(-1, 5, 2)[each.argmax()] for each in scores]
     np.testing.assert_allclose(found.sites_mm(array_mm), best, atol=1e-5)
+    wirings, search = [[4, 3, 2, 1, 0], [1, 2, 0, 4, 3]], PoseSearch(array_mm, x_mm, y_mm)
+    rewired, whole = search.best(maps, wirings)[0], search.best(maps[0, wirings])[0]
+    np.testing.assert_array_equal(rewired.sites_mm(array_mm)[2:], whole.sites_mm(array_mm))
 
 
 def placed(recording, array=GRID):

@@ -114,7 +114,7 @@ def shift(
     resampled = []
     for size in _batches(resamples, trials):
         drawn = rng.binomial(trials, smoothed, size)
-        found = shifts(fit_logistic(x, drawn, trials, lapse))
+        found = shifts(fit_logistic(x, drawn, trials, lapse, near=fit))
         resampled.append(np.where(one_sided(drawn, trials), np.nan, found))
     widening = _small_sample_widening(trials.sum(), 3 + lapse)
     estimate = Estimate.around(float(shifts(fit)), widening * np.concatenate(resampled))

@@ -36,16 +36,21 @@ def log_likelihood(chosen: np.ndarray, trials: np.ndarray, probability: np.ndarr
     return (xlogy(chosen, probability) + xlog1py(trials - chosen, -probability)).sum((-2, -1))
 
 
-def fit_logistic(x: np.ndarray, chosen: np.ndarray, trials: np.ndarray, lapse: bool) -> Logistic:
+def fit_logistic(
+    x: np.ndarray, chosen: np.ndarray, trials: np.ndarray, lapse: bool, near: Logistic | None = None
+) -> Logistic:
     """Maximum likelihood for `chosen` of shape `(set, arm, level)`, with `x` within -1 to 1.
 
     SciPy's optimisers take one problem at a time, which is too slow for a bootstrap. This is
-    Fisher scoring, with a set's step cut back whenever it would lower the likelihood.
+    Fisher scoring, with a set's step cut back whenever it would lower the likelihood. Without
+    lapses there is one maximum, which it reaches sooner from a fit that is `near`.
     """
     design = np.stack(np.broadcast_arrays(1.0, x, np.array([[0.0], [1.0]])), -1).reshape(-1, 3)
     values = np.zeros((len(chosen), 4))
     if lapse:  # from the plain fit, since a flat start says nothing of lapses
         values = np.stack(fit_logistic(x, chosen, trials, False), -1)
+    elif near is not None:
+        values[:] = near
     best = log_likelihood(chosen, trials, Logistic(*values.T).probability(x))
     reach, active = np.ones(len(chosen)), np.arange(len(chosen))
     for _ in range(MAX_STEPS):
@@ -75,15 +80,18 @@ def _scoring_step(
     probability = fit.lapse[:, None] + span * core
     variance = probability * (1 - probability)
     residual = (chosen.reshape(core.shape) - trials.ravel() * probability) / variance
-    jacobian = np.zeros((*core.shape, 4))
-    jacobian[..., :3] = (span * core * (1 - core))[..., None] * design
+    weight, gain = trials.ravel() / variance, span * core * (1 - core)
+    pairs = (design[:, :, None] * design[:, None]).reshape(-1, 9)
+    information, score = np.zeros((len(core), 4, 4)), np.zeros((len(core), 4))
+    information[:, :3, :3] = ((weight * gain**2) @ pairs).reshape(-1, 3, 3)
+    score[:, :3] = (residual * gain) @ design
     if lapse:  # held where the likelihood presses it against a bound
         pull = (residual * (1 - 2 * core)).sum(-1)
         free = np.where(pull > 0, fit.lapse < MAX_LAPSE, fit.lapse > 0)
-        jacobian[..., 3] = free[:, None] * (1 - 2 * core)
-    transposed = jacobian.swapaxes(1, 2)
-    information = (transposed * (trials.ravel() / variance)[:, None]) @ jacobian
-    return np.linalg.solve(information + 1e-9 * np.eye(4), transposed @ residual[..., None])[..., 0]
+        by_lapse = free[:, None] * (1 - 2 * core)
+        information[:, 3, :3] = information[:, :3, 3] = (weight * gain * by_lapse) @ design
+        information[:, 3, 3], score[:, 3] = (weight * by_lapse**2).sum(-1), free * pull
+    return np.linalg.solve(information + 1e-9 * np.eye(4), score[..., None])[..., 0]
 
 
 def one_sided(chosen: np.ndarray, trials: np.ndarray) -> np.ndarray:

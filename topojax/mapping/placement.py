@@ -167,7 +167,7 @@ def place(
     slips, shuffles = miswirings(array), np.tile(np.arange(len(used)), (SHUFFLES, 1))
     shuffles[:, used] = rng.permuted(shuffles[:, used], axis=1)
     wirings = np.array([np.arange(len(used)), *shuffles, *slips.values()])
-    coarse, landscape = search.best(np.concatenate([maps, maps[0, wirings[1:]]]))
+    coarse, landscape = search.best(maps, wirings[1:])
     with quiet():
         poses = search.refine(take_rows(coarse, np.s_[: len(maps)]), maps)
     site_mm = np.asarray(poses.sites_mm(search.array_mm))
@@ -231,7 +231,7 @@ def _correlation_maps(
     # A missing value counts as the mean, which shrinks r by the root of the share that is there.
     present = np.sqrt(_counts(means) / len(means))[:, None]
     responses = z_scores(means).astype(np.float32)
-    sites = (everywhere - everywhere.mean(0)).astype(np.float32).reshape(len(means), -1)
+    sites = (everywhere - everywhere.mean(0)).astype(np.float32, copy=False).reshape(len(means), -1)
     weights = np.array(weightings, np.float32) / len(means)
 
     def sd(values: np.ndarray) -> np.ndarray:

@@ -1,18 +1,16 @@
 """A rigid array on a sheet, and the search for the pose at which maps of correlation agree most."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Complex, Float
+from jaxtyping import Float
 from scipy import fft
 
 from topojax.ascent import Point, ascend
 from topojax.core.checks import Array, namespace
-from topojax.core.numerics import EXACT
 from topojax.core.pytree import pytree
 
 TURNS = (np.tile(np.arange(0, 360, 10, dtype=np.float32), 2), np.arange(72) >= 36)
@@ -55,22 +53,22 @@ class PoseSearch:
     x_mm: Float[Array, "x"]
     y_mm: Float[Array, "y"]
 
-    def best(self, maps: Array) -> tuple[Pose, Float[np.ndarray, "y x"]]:
+    def best(self, maps: Array, wirings: Any = ()) -> tuple[Pose, Float[np.ndarray, "y x"]]:
         """For each of several sets of maps, the best of all positions, rotations and the mirror.
 
-        With them comes the first set's best score at each centre.
+        Each of the `wirings`, an order of the first set's maps, counts as a further set. With the
+        poses comes the first set's best score at each centre.
         """
         centres = np.stack(np.meshgrid(self.x_mm, self.y_mm), -1)
-        low, high = (end[:, None, None] for end in self.centre_range_mm(*TURNS))
-        fits = ((centres >= low) & (centres <= high)).all(-1)
-        found: list[np.intp] = []
-        for scores in _all_scores(self, np.asarray(maps)):
-            scores = np.where(fits, scores, -np.inf)
-            if not found:
-                landscape = scores.max(0)
-            found.append(scores.argmax())
-        turn, row, column = np.unravel_index(found, fits.shape)
-        return Pose(centres[row, column], *(each[turn] for each in TURNS)), landscape
+        low, high = self.centre_range_mm(*TURNS)
+        fits = ((centres[:, :, None] >= low) & (centres[:, :, None] <= high)).all(-1)
+        orders = np.array(wirings, int).reshape(-1, len(self.array_mm))
+        scores = _all_scores(self, np.asarray(maps), orders)
+        scores += np.where(fits, 0, -np.inf).astype(scores.dtype)[:, :, None]
+        turn = scores.max((0, 1)).argmax(-1)
+        centre = scores[:, :, np.arange(len(turn)), turn].reshape(-1, len(turn)).argmax(0)
+        found = Pose(centres.reshape(-1, 2)[centre], *(each[turn] for each in TURNS))
+        return found, scores[:, :, 0].max(-1)
 
     def score(self, pose: Pose, maps: Array) -> jax.Array:
         """The score of a pose, or of several on maps of their own."""
@@ -146,34 +144,28 @@ def _score(search: PoseSearch, pose: Pose, maps: jax.Array) -> jax.Array:
     return (near * _flat(down[..., None] * across[..., None, :])).sum((-2, -1))
 
 
-def _all_scores(search: PoseSearch, maps: np.ndarray) -> Iterator[Float[np.ndarray, "turn y x"]]:
+def _all_scores(
+    search: PoseSearch, maps: np.ndarray, wirings: np.ndarray
+) -> Float[np.ndarray, "y x set turn"]:
     """For each set of maps, the score of every turn at every centre where the array fits.
 
     Shifting a map multiplies its spectrum, so at each frequency the sums over electrodes for all
-    turns and sets are one matrix product.
+    turns and sets are one matrix product. With y and x in front, nothing is transposed for it.
     """
     offsets = Pose(np.zeros(2), *TURNS).sites_mm(search.array_mm)
     # Interpolation reads past an edge, which must not wrap round to the other one.
-    shape = [fft.next_fast_len(size + 2 * EDGE, real=True) for size in maps.shape[2:]]
+    shape = [fft.next_fast_len(size + 2 * EDGE) for size in maps.shape[2:]]
+    padded = np.pad(maps.transpose(2, 3, 0, 1), [(EDGE, EDGE)] * 2 + [(0, 0)] * 2, "edge")
+    spectra = fft.rfft2(padded, shape, (0, 1), workers=-1)
 
     def shifts(by_mm: Array, grid_mm: Array, size: int) -> np.ndarray:
         steps = by_mm[..., None] / (grid_mm[1] - grid_mm[0]) - fft.fftfreq(size, 1 / size)
-        spectra = fft.fft(_cubic(steps)).conj()
-        return np.ascontiguousarray(np.moveaxis(spectra, -1, 0), np.complex64)
+        return np.ascontiguousarray(fft.fft(_cubic(steps)).conj().T, spectra.dtype)
 
     down = shifts(offsets[..., 1], search.y_mm, shape[0])
-    across = shifts(offsets[..., 0], search.x_mm, shape[1])[: shape[1] // 2 + 1]
-    spectra = np.empty((len(down), len(across), *maps.shape[:2]), np.complex64)
-    for index, own in enumerate(maps):
-        padded = np.pad(own, ((0, 0), (EDGE, EDGE), (EDGE, EDGE)), "edge")
-        spectra[:, :, index] = np.moveaxis(fft.rfft2(padded, shape), 0, -1)
-    for own in np.asarray(_summed(spectra, down, across)).transpose(2, 3, 0, 1):
-        yield fft.irfft2(own, shape)[:, EDGE : EDGE + maps.shape[2], EDGE : EDGE + maps.shape[3]]
-
-
-@jax.jit
-def _summed(spectra: Array, down: Array, across: Array) -> Complex[jax.Array, "y x set turn"]:
-    def row(one: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return jnp.matmul(one[0], (one[1] * across).mT, precision=EXACT)
-
-    return jax.lax.map(row, (spectra, down))
+    across = shifts(offsets[..., 0], search.x_mm, shape[1])[: spectra.shape[1]]
+    summed = np.empty((*spectra.shape[:2], len(maps) + len(wirings), len(offsets)), spectra.dtype)
+    for row, own, out in zip(spectra, down, summed, strict=True):
+        np.matmul(np.concatenate([row, row[:, 0, wirings]], 1), own * across, out=out)
+    scores = fft.irfft2(summed, shape, (0, 1), overwrite_x=True, workers=-1)
+    return scores[EDGE : EDGE + maps.shape[2], EDGE : EDGE + maps.shape[3]]
