@@ -4,29 +4,26 @@ Both start from the same positions and activations, and are scored on neighbourh
 sees. The network's forward pass, which both need, is not timed.
 """
 
-import argparse
-import json
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from topojax.data.image_sets import open_images
+from timing import REPEATS, SCALE, Row, Size, alone, peak_gb
 from topojax.models.files import load_resnet
+from topojax.models.resnet import IT
 from topojax.sheet.neighbourhoods import neighbourhoods
 from topojax.sheet.retinotopy import tile_mm
 from topojax.sheet.swaps import swap_rounds
 from topojax.training.layout import ROUNDS, lay_out, neighbourhood_loss, responses
-from topojax_hardware.files import new_file
 
 MIN_UNITS, MAX_UNITS, ATTEMPTS = 5, 500, 500
-PHOTOS = 640
+IMAGE_SIZES = {"small": 64, "large": 224}
 
 
 def pearson_gain(r: np.ndarray, near: np.ndarray, i: int, j: int) -> float:
@@ -83,84 +80,54 @@ def one_at_a_time(
         yield units
 
 
-def timed(steps: Iterator[Any]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each step's units, with the wall and CPU seconds so far. The caller's time is left out."""
-    spent = np.zeros(2)
+def timed(steps: Iterator[Any]) -> Iterator[tuple[np.ndarray, float]]:
+    """Each step's units, with the seconds so far. The caller's time is left out."""
+    spent_s = 0.0
     while True:
-        began = np.array([time.perf_counter(), time.process_time()])
+        began = time.perf_counter()
         units = np.asarray(next(steps))
-        spent = spent + np.array([time.perf_counter(), time.process_time()]) - began
-        yield units, spent
+        spent_s += time.perf_counter() - began
+        yield units, spent_s
 
 
-def compare(
-    activations: np.ndarray, places_mm: np.ndarray, width_mm: float, budgets_s: Sequence[float]
-) -> Iterator[dict[str, Any]]:
+def layout(image_size: int, budget_s: float) -> list[Row]:
+    """NumPy gets `budget_s`, and topojax is timed until its loss is as low."""
+    model = lay_out(jax.random.key(0), load_resnet(), image_size=image_size, layers=()).model
+    activations = responses(model, None, [IT])[IT].astype(np.float32)
+    places_mm, width_mm = np.asarray(model.sheet.positions_mm), tile_mm(IT, model.shape_of(IT)[1])
     held_out = neighbourhoods(jax.random.key(1), places_mm, width_mm)
 
     def loss(units: np.ndarray) -> float:
         return neighbourhood_loss(activations, places_mm[np.argsort(units)], units[held_out])
 
-    def ours() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def ours() -> Iterator[tuple[np.ndarray, float]]:
         return timed(swap_rounds(jax.random.key(0), activations, places_mm, width_mm))
 
-    first_call = ((loss(units), spent) for units, spent in islice(ours(), ROUNDS))
-    trace: list[tuple[float, np.ndarray]] = []
-    for name, gain in BASELINES.items():
-        baseline = enumerate(timed(one_at_a_time(activations, places_mm, width_mm, gain)), 1)
-        for budget_s in sorted(budgets_s):
-            windows, (units, theirs) = next(step for step in baseline if step[1][1][1] >= budget_s)
-            level = loss(units)
-            while all(each > level for each, _ in trace) and (step := next(first_call, None)):
-                trace.append(step)
-            rounds = next((n for n, (each, _) in enumerate(trace, 1) if each <= level), ROUNDS)
-            reached, cold = trace[rounds - 1]
-            warm = np.median([list(islice(ours(), rounds))[-1][1] for _ in range(3)], axis=0)
-            matched = theirs * (reached <= level)  # a loss that we do not reach counts as 0
-            yield {
-                "name": f"layout of {len(places_mm):,} units to a loss of {level:.3f}",
-                "baseline": name,
-                "ratio": matched[0] / warm[0],
-                "ratio_with_compilation": matched[0] / cold[0],
-                "cpu_time_ratio": matched[1] / warm[1],
-                "loss": reached,
-                "rounds": rounds,
-                "seconds": warm[0],
-                "compilation_s": cold[0] - warm[0],
-                "cpu_seconds": warm[1],
-                "baseline_loss": level,
-                "baseline_windows": windows,
-                "baseline_seconds": theirs[0],
-                "baseline_cpu_seconds": theirs[1],
-            }
+    first_call = ((loss(units), spent_s) for units, spent_s in islice(ours(), ROUNDS))
+    trace: list[tuple[float, float]] = []
+    found = []
+    for baseline, gain in BASELINES.items():
+        steps = timed(one_at_a_time(activations, places_mm, width_mm, gain))
+        units, theirs_s = next(step for step in steps if step[1] >= budget_s)
+        level = loss(units)
+        while all(each > level for each, _ in trace) and (step := next(first_call, None)):
+            trace.append(step)
+        rounds = next((n for n, (each, _) in enumerate(trace, 1) if each <= level), ROUNDS)
+        reached, first_s = trace[rounds - 1]
+        took_s = np.median([list(islice(ours(), rounds))[-1][1] for _ in range(REPEATS)])
+        found.append(
+            Row(
+                f"layout of {len(places_mm):,} units to a loss of {level:.3f}",
+                took_s,
+                baseline,
+                (reached <= level) * theirs_s / took_s,  # a loss that we do not reach counts as 0
+                first_call_s=first_s,
+                peak_gb=peak_gb(),
+                details={"loss": reached, "baseline_loss": level, "rounds": rounds},
+            )
+        )
+    return found
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, required=True, help="a new JSON file")
-    parser.add_argument("--weights", default="embedded")
-    parser.add_argument("--images", help="a folder or zip of photos, in place of gratings")
-    parser.add_argument("--layer", default="layer4.1")
-    parser.add_argument("--image-size", type=int, default=224)
-    parser.add_argument(
-        "--budgets", type=float, nargs="+", default=(20, 80), help="the baseline's CPU seconds"
-    )
-    options = parser.parse_args()
-    layer, photos, results = options.layer, None, []
-    with new_file(options.out) as scratch:
-        if options.images:
-            photos = open_images(options.images)
-            photos = photos.take(np.random.default_rng(0).permutation(len(photos))[:PHOTOS])
-        trunk = load_resnet(options.weights)
-        model = lay_out(jax.random.key(0), trunk, image_size=options.image_size, layers=()).model
-        activations = responses(model, photos, [layer])[layer].astype(np.float32)
-        places_mm = np.asarray(model.sheet_of(layer).positions_mm)
-        width_mm = tile_mm(layer, model.shape_of(layer)[1])
-        for row in compare(activations, places_mm, width_mm, options.budgets):
-            results.append(row | {"layer": layer, "stimuli": options.images or "gratings"})
-            print(json.dumps(results[-1]))
-        scratch.write_text(json.dumps(results, indent=1) + "\n")
-
-
-if __name__ == "__main__":
-    main()
+def rows(size: Size) -> Iterator[Row]:
+    yield from alone(layout, IMAGE_SIZES[size], SCALE[size])

@@ -1,10 +1,14 @@
 """A placement in PyTorch, with topojax's algebra: 50 searches, and 25 climbs by gradient."""
 
+import warnings
+
 import numpy as np
 import torch
 
 SD_MM, SHUFFLES, STEPS = 0.2, 24, 60
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+warnings.filterwarnings("ignore", "Sparse (invariant|CSR)")
 
 
 def record_everywhere(

@@ -1,6 +1,5 @@
 import json
 import runpy
-import sys
 from itertools import islice
 from pathlib import Path
 
@@ -272,7 +271,8 @@ def test_the_command(topojax, tmp_path, model):
 
 
 @pytest.mark.slow
-def test_the_benchmark_and_its_baseline(tmp_path, monkeypatch):
+def test_the_benchmark_and_its_baseline(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARK.parent)
     script, rng = runpy.run_path(str(BENCHMARK)), np.random.default_rng(0)
     r, places = np.corrcoef(rng.normal(size=(12, 8))) - np.eye(12), rng.uniform(0, 4, (12, 2))
 
@@ -289,9 +289,7 @@ def test_the_benchmark_and_its_baseline(tmp_path, monkeypatch):
         for gain in script["BASELINES"].values():
             assert (gain(r, nearness(places), *pair) > 0) == (after > before)
 
-    options = f"--out {tmp_path / 'rows.json'} --image-size 32 --budgets 0.02"
-    monkeypatch.setattr(sys, "argv", ["layout.py", *options.split()])
-    script["main"]()
-    rows = json.loads((tmp_path / "rows.json").read_text())
-    assert [row["baseline"] for row in rows] == list(script["BASELINES"])
-    assert all((row["ratio"] > 0) == (row["loss"] <= row["baseline_loss"]) for row in rows)
+    rows = script["layout"](32, 0.02)
+    assert [row.baseline for row in rows] == list(script["BASELINES"])
+    for row in rows:
+        assert (row.ratio > 0) == (row.details["loss"] <= row.details["baseline_loss"])
