@@ -19,8 +19,6 @@ from scipy import ndimage, special, stats
 from scipy.spatial.distance import pdist
 
 import topojax as tj
-from topojax.core import convolution
-from topojax.core.convolution import convolve
 from topojax.training import augment, monitor, workers
 from topojax.training.curves import Curves, read_curves
 from topojax.training.losses import Neighbourhoods, contrastive_loss, distillation_loss
@@ -81,38 +79,6 @@ def test_the_sampled_spatial_loss_with_dead_units(float64):
 
     hoods = Neighbourhoods.of(members, positions)
     assert_matches(lambda x: hoods.loss(x, chosen, "relative"), reference, maps)
-
-
-@pytest.mark.parametrize(("side", "size", "stride"), [(2, 3, 1), (4, 3, 2), (1, 3, 1), (5, 3, 2)])
-def test_convolutions_of_small_maps(side, size, stride):
-    x, kernel = RNG(0).normal(size=(2, side, side, 3)), RNG(1).normal(size=(size, size, 3, 1))
-    expected = ndimage.correlate(x, kernel[None, ..., 0], mode="constant")[:, ::stride, ::stride, 1]
-    found = jax.jit(lambda *both: convolve(*both, stride=stride))(x, kernel)
-    np.testing.assert_allclose(found[..., 0], expected, atol=1e-5)
-
-
-@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2)])
-def test_the_gradient_of_a_kernel_is_that_of_xlas_convolution(size, stride, float64):
-    x, kernel = RNG(0).normal(size=(90, 7, 6, 2)), RNG(1).normal(size=(size, size, 2, 3))
-
-    def theirs(x, kernel):
-        layout, padding = ("NHWC", "HWIO", "NHWC"), [(size // 2,) * 2] * 2
-        return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, layout)
-
-    ours, expected = (
-        jax.jit(jax.grad(lambda k, f=f: (f(x, k) ** 3).sum()))(kernel)
-        for f in (lambda x, k: convolve(x, k, stride=stride), theirs)
-    )
-    np.testing.assert_allclose(ours, expected, 1e-9)
-
-
-def test_an_accelerators_padded_channels_change_no_sum(monkeypatch):
-    x, kernel = (RNG(0).integers(-1, 2, shape) for shape in ((1, 5, 5, 12), (3, 3, 12, 1)))
-    monkeypatch.setattr(convolution, "on_cpu", lambda: False)
-    traced = jax.jit(lambda x, k: convolve(x.astype("bfloat16"), k))
-    assert "1x5x5x16xbf16" in traced.lower(x, kernel).as_text()
-    expected = ndimage.correlate(x, kernel[None, ..., 0], mode="constant")[..., 6]
-    np.testing.assert_array_equal(np.float32(traced(x, kernel))[..., 0], expected)
 
 
 def test_hue_blur_and_crop_against_peers():

@@ -1,42 +1,42 @@
 """Convolutions of `(n, height, width, channel)` images. On a CPU, XLA's slow cases are avoided."""
 
 import functools
-from typing import Any
+import math
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
-import einops
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from topojax.core.batches import on_cpu, scan_batches
+from topojax.core import winograd
+from topojax.core.batches import on_cpu, row_count
 from topojax.core.numerics import EXACT
 
+R = TypeVar("R")
 Padding = tuple[int, int]
+Bilinear = Callable[[jax.Array, jax.Array], jax.Array]
 
-CACHED_PIXELS = 3200
-"""Images are taken in groups of about this many output pixels, whose patches stay in the cache."""
-TILE = 4
+CACHED_PIXELS = 1600
+"""A core's share of a batch has about this many pixels in a map, which then stays in its cache."""
+TILED_CHANNELS = 16
+"""With fewer, the transforms of Winograd's tiles cost more than they save."""
 TENSOR_CORE_CHANNELS = 8
 """A GPU's fastest 16-bit kernels need a multiple of this many input channels."""
 
-# Winograd's F(4, 3) (Lavin and Gray 2016): 3 taps on 6 pixels give 4 in 6 products, by evaluating
-# both as polynomials at these points and at infinity.
-_POINTS = np.array([0, 1, -1, 2, -0.5])
+
+class _Window(NamedTuple):
+    size: tuple[int, ...]
+    padding: tuple[Padding, ...]
+    stride: int = 1
 
 
-def _evaluation(terms: int) -> np.ndarray:
-    return np.r_[np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1:]]
-
-
-_FROM_PIXELS, _FROM_TAPS, _TO_PIXELS = (
-    np.kron(matrix, matrix)
-    for matrix in (np.linalg.inv(_evaluation(TILE + 2)).T, _evaluation(3), _evaluation(TILE).T)
-)
-
-# Doubling an image's pixels and then applying 3 taps equals 2 taps on the image itself, with one
-# pair for odd and one for even output pixels: (output phase, merged tap, original tap).
-MERGED_TAPS = np.array([[[1, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 1]]], np.float32)
+_SAME_3 = _Window((3, 3), ((1, 1), (1, 1)))
+_ROW_3 = _Window((1, 3), ((0, 0), (1, 1)))
+_HALVING = _Window((3, 3), ((0, 0), (0, 0)), 2)
+_PHASES = ((0, 0), (0, 1), (1, 0), (1, 1))
 
 
 def convolve(
@@ -47,85 +47,178 @@ def convolve(
     if not on_cpu() and x.dtype.itemsize == 2 and (missing := -x.shape[-1] % TENSOR_CORE_CHANNELS):
         x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, missing)))
         kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, missing), (0, 0)))
-    return (_on_cpu if on_cpu() else _by_xla)(x, kernel.astype(x.dtype), padding, stride)
+    window = _Window(kernel.shape[:2], (padding, padding), stride)
+    return (_on_cpu if on_cpu() else _by_xla)(x, kernel.astype(x.dtype), window)
 
 
 def upsample_and_convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Nearest-neighbour doubling, then a 3 × 3 convolution, in 4/9 of the multiplications."""
-    taps = MERGED_TAPS.astype(x.dtype)
-    merged = jnp.einsum("pah,qbw,hwio->abipqo", taps, taps, kernel, precision=EXACT)
-    # Padding inside the convolution would make its gradient much slower on a CPU.
-    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    phases = convolve(padded, merged.reshape(*merged.shape[:3], -1), padding=(0, 0))
-    return einops.rearrange(phases, "n h w (p q c) -> n (h p) (w q) c", p=2, q=2)[:, 1:-1, 1:-1]
+    """Nearest-neighbour doubling, then a 3 × 3 convolution, in a quarter of the multiplications.
+
+    To double is to put zeros between pixels and sum boxes of 2 × 2, and the sums can come last.
+    """
+    kernel = kernel.astype(x.dtype)
+    if on_cpu():
+        return _upsample_on_cpu(x, kernel)
+    return _box_sums(_by_xla(x, kernel, _Window((3, 3), ((2, 2), (2, 2))), spacing=2))
 
 
-def _by_xla(x: jax.Array, kernel: jax.Array, padding: Padding, stride: int) -> jax.Array:
+def in_cached_groups(function: Callable[[Any], R], images: Any, pixels: int) -> R:
+    """`function(images)`, on a CPU a few at a time. `pixels` is one image's, in a typical map.
+
+    A whole batch's maps would not only miss the cache: past 32 MB, the memory of each call comes
+    fresh from the system, at a cost like that of the arithmetic.
+    """
+    groups = _groups(images, pixels)
+    if not on_cpu() or row_count(groups) == 1:
+        return function(images)
+    return jax.tree.map(lambda y: jax.lax.collapse(y, 0, 2), jax.lax.map(function, groups))
+
+
+def _groups(images: Any, pixels: int) -> Any:
+    most, count = max(1, CACHED_PIXELS * (os.cpu_count() or 1) // pixels), row_count(images)
+    size = max(size for size in range(1, most + 1) if count % size == 0)
+    return jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), images)
+
+
+def _with_gradients(forward: Bilinear, of_input: Bilinear, of_kernel: Bilinear) -> Bilinear:
+    """`forward(x, kernel)`, whose gradients are `of_input(dy, kernel)` and `of_kernel(x, dy)`."""
+
+    def keeping(x: Any, kernel: Any) -> tuple[jax.Array, Any]:
+        kept = (x.value if kernel.perturbed else None, kernel.value if x.perturbed else None)
+        return forward(x.value, kernel.value), kept
+
+    def gradients(kept: Any, dy: Any) -> tuple[jax.Array | None, jax.Array | None]:
+        x, kernel = (None, None) if isinstance(dy, SymbolicZero) else kept
+        return (
+            None if kernel is None else of_input(dy, kernel),
+            None if x is None else of_kernel(x, dy),
+        )
+
+    function = jax.custom_vjp(forward)
+    function.defvjp(keeping, gradients, symbolic_zeros=True)
+    return function
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _on_cpu(x: jax.Array, kernel: jax.Array, window: _Window) -> jax.Array:
+    return _with_gradients(
+        lambda x, kernel: _forward(x, kernel, window),
+        functools.partial(_input_gradient, window=window, shape=x.shape),
+        functools.partial(_kernel_gradient, window=window),
+    )(x, kernel)
+
+
+@jax.jit
+def _upsample_on_cpu(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    def forward(x: jax.Array, kernel: jax.Array) -> jax.Array:
+        corners, above, beside, centres = (
+            _forward(x, kernel[p::2, q::2], _Window((2 - p, 2 - q), ((1 - p,) * 2, (1 - q,) * 2)))
+            for p, q in _PHASES
+        )
+        rows, columns = ([slice(0, side), slice(1, side + 1)] for side in x.shape[1:3])
+        phases = {
+            (p, q): corners[:, rows[p], columns[q]]
+            + above[:, rows[p]]
+            + beside[:, :, columns[q]]
+            + centres
+            for p, q in _PHASES
+        }
+        return _interleaved(phases, 2)
+
+    def boxes(dy: jax.Array) -> jax.Array:
+        return _box_sums(jnp.pad(dy, ((0, 0), (1, 1), (1, 1), (0, 0))))
+
+    return _with_gradients(
+        forward,
+        lambda dy, kernel: _forward(boxes(dy), kernel, _HALVING, backwards=True),
+        lambda x, dy: _kernel_gradient(boxes(dy), x, _HALVING)[::-1, ::-1].swapaxes(2, 3),
+    )(x, kernel)
+
+
+def _box_sums(x: jax.Array) -> jax.Array:
+    return x[:, 1:, 1:] + x[:, 1:, :-1] + x[:, :-1, 1:] + x[:, :-1, :-1]
+
+
+def _by_xla(x: jax.Array, kernel: jax.Array, window: _Window, spacing: int = 1) -> jax.Array:
     return jax.lax.conv_general_dilated(
-        x, kernel, (stride, stride), [padding] * 2,
+        x, kernel, (window.stride,) * 2, window.padding, (spacing,) * 2,
         dimension_numbers=("NHWC", "HWIO", "NHWC"), precision=EXACT,
     )  # fmt: skip
 
 
-def _forward(x: jax.Array, kernel: jax.Array, padding: Padding, stride: int) -> jax.Array:
+def _tiles_pay(x: jax.Array, channels: tuple[int, ...], window: _Window) -> bool:
+    is_large = x.shape[1] >= winograd.TILE and min(channels) >= TILED_CHANNELS
+    return window == _SAME_3 and is_large and x.dtype.itemsize >= 4  # bfloat16 has too few bits
+
+
+def _forward(
+    x: jax.Array, kernel: jax.Array, window: _Window, backwards: bool = False
+) -> jax.Array:
+    """`backwards` turns the kernel half round, and takes its outputs as its inputs."""
+    if _tiles_pay(x, kernel.shape[2:], window):
+        along_rows = functools.partial(_forward, window=_ROW_3, backwards=backwards)
+        return winograd.convolve(x, kernel, along_rows, backwards)
+    if backwards and kernel.size > x.size:  # then patches cost less than to transpose the kernel
+        by_output = jnp.moveaxis(kernel[::-1, ::-1], 2, 0).reshape(kernel.shape[2], -1)
+        return jnp.inner(_patches(x, window), by_output)
+    kernel = kernel[::-1, ::-1].swapaxes(2, 3) if backwards else kernel
     # On maps that are smaller than the kernel, XLA's own is 100 times slower.
-    is_small = min(x.shape[1:3]) < stride * len(kernel)
-    return (_by_patches if is_small else _by_xla)(x, kernel, padding, stride)
+    if (np.multiply(window.stride, window.size) > x.shape[1:3]).any():
+        return _patches(x, window) @ kernel.reshape(-1, kernel.shape[-1])
+    return _by_xla(x, kernel, window)
 
 
-_on_cpu = jax.custom_jvp(_forward, nondiff_argnums=(2, 3))
+def _input_gradient(
+    dy: jax.Array, kernel: jax.Array, window: _Window, shape: tuple[int, ...]
+) -> jax.Array:
+    """With a stride, each phase of pixels meets only its own taps. XLA would multiply by zeros."""
+    stride, phases = window.stride, {}
+    for phase in np.ndindex(stride, stride):
+        shift, first = np.divmod(np.add(phase, [before for before, _ in window.padding]), stride)
+        if (taps := kernel[first[0] :: stride, first[1] :: stride]).size:
+            before = np.subtract(taps.shape[:2], 1) - shift
+            after = -(np.negative(shape[1:3]) // stride) + shift - dy.shape[1:3]
+            padding = tuple(zip(before.tolist(), after.tolist(), strict=True))
+            phases[phase] = _forward(dy, taps, _Window(taps.shape[:2], padding), backwards=True)
+    return _interleaved(phases, stride)[:, : shape[1], : shape[2]]
 
 
-@functools.partial(_on_cpu.defjvp, symbolic_zeros=True)
-def _tangent(padding: Padding, stride: int, primals: Any, tangents: Any) -> tuple[jax.Array, Any]:
-    """The kernel's part has another formula, whose transpose is a gradient 2 to 4 times as fast."""
-    (x, kernel), (dx, dkernel) = primals, tangents
-    y, parts = _on_cpu(x, kernel, padding, stride), []
-    if not isinstance(dx, SymbolicZero):
-        parts.append(_forward(dx, kernel, padding, stride))
-    if not isinstance(dkernel, SymbolicZero):
-        # Tiles need many pixels to repay the kernel's transform, and more bits than bfloat16 has.
-        pays = x.shape[1] >= TILE and x.size >= 2 * x.shape[-1] ** 2 and x.dtype.itemsize >= 4
-        if pays and (len(kernel), padding, stride) == (3, (1, 1), 1):
-            part = functools.partial(_by_tiles, spectra=_spectra(dkernel))
-        else:
-            part = functools.partial(_by_patches, kernel=dkernel, padding=padding, stride=stride)
-        parts.append(scan_batches(part, x, max(1, CACHED_PIXELS // (y.shape[1] * y.shape[2]))))
-    return y, sum(parts[1:], parts[0])
+def _interleaved(phases: Mapping[Any, jax.Array], stride: int) -> jax.Array:
+    """Maps with a pixel from each (row, column) phase in turn, and 0 where a phase is missing."""
+    if stride == 1:
+        return phases[0, 0]
+    places = np.eye(stride**2, dtype=bool).reshape(stride, stride, stride, 1, stride, 1)
+    first, *others = (places[at] * part[:, :, None, :, None] for at, part in phases.items())
+    count, rows, _, columns, _, channels = first.shape
+    return sum(others, first).reshape(count, stride * rows, stride * columns, channels)
 
 
-def _by_patches(x: jax.Array, kernel: jax.Array, padding: Padding, stride: int) -> jax.Array:
-    patches = jnp.pad(x, ((0, 0), padding, padding, (0, 0)))
+def _kernel_gradient(x: jax.Array, dy: jax.Array, window: _Window) -> jax.Array:
+    def by_patches(x: jax.Array, dy: jax.Array, window: _Window) -> jax.Array:
+        products = jnp.tensordot(_patches(x, window), dy, ((0, 1, 2), (0, 1, 2)))
+        return products.reshape(*window.size, x.shape[-1], dy.shape[-1])
+
+    def of_group(pair: tuple[jax.Array, jax.Array]) -> jax.Array:
+        if _tiles_pay(x, (x.shape[-1], dy.shape[-1]), window):
+            along_rows = functools.partial(by_patches, window=_ROW_3)
+            return winograd.kernel_gradient(*pair, along_rows)
+        return by_patches(*pair, window)
+
+    groups = _groups((x, dy), dy.shape[1] * dy.shape[2])
+    patches = math.prod(groups[1].shape[1:4])
+    if row_count(groups) == 1 or patches < 4 * dy.shape[-1]:  # each group writes a whole kernel
+        return of_group((x, dy))
+    return jax.lax.map(of_group, groups).sum(0)
+
+
+def _patches(x: jax.Array, window: _Window) -> jax.Array:
+    widths = [(*padding, 0) for padding in ((0, 0), *window.padding, (0, 0))]
+    patches = jax.lax.pad(x, np.zeros((), x.dtype), widths)
     for axis in (2, 1):
-        taps = kernel.shape[axis - 1]
+        taps = window.size[axis - 1]
         reach = patches.shape[axis] - taps + 1
-        shifted = [jax.lax.slice_in_dim(patches, i, i + reach, stride, axis) for i in range(taps)]
-        patches = jnp.concatenate(shifted, -1)
-    return jnp.matmul(patches, kernel.reshape(-1, kernel.shape[-1]), precision=EXACT)
-
-
-def _spectra(kernel: jax.Array) -> jax.Array:
-    return (_FROM_TAPS.astype(kernel.dtype) @ kernel.reshape(9, -1)).reshape(-1, *kernel.shape[2:])
-
-
-def _by_tiles(x: jax.Array, spectra: jax.Array) -> jax.Array:
-    count, height, width, channels = x.shape
-    rows, columns, span = -(-height // TILE), -(-width // TILE), range(TILE + 2)
-    x = jnp.pad(x, ((0, 0), (1, TILE * rows + 1 - height), (1, TILE * columns + 1 - width), (0, 0)))
-    tiles = jnp.stack(
-        [
-            jax.lax.slice(
-                x, (0, i, j, 0), (count, i + TILE * rows - 3, j + TILE * columns - 3, channels),
-                (1, TILE, TILE, 1),
-            )
-            for i in span
-            for j in span
-        ]
-    )  # fmt: skip
-    points = len(spectra)
-    products = (_FROM_PIXELS.astype(x.dtype) @ tiles.reshape(points, -1)).reshape(
-        points, -1, channels
-    ) @ spectra
-    y = _TO_PIXELS.astype(x.dtype) @ products.reshape(points, -1)
-    y = y.reshape(TILE, TILE, count, rows, columns, -1).transpose(2, 3, 0, 4, 1, 5)
-    return y.reshape(count, TILE * rows, TILE * columns, -1)[:, :height, :width]
+        shifted = (
+            jax.lax.slice_in_dim(patches, i, i + reach, window.stride, axis) for i in range(taps)
+        )
+        patches = jnp.concatenate([*shifted], -1)
+    return patches

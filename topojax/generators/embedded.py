@@ -1,5 +1,6 @@
 """The small class-conditional GAN that ships with topojax."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from jaxtyping import Float
 from safetensors.numpy import save
 
 from topojax.core.checks import Array, check_key, namespace, one_of, whole
-from topojax.core.convolution import convolve, upsample_and_convolve
+from topojax.core.convolution import convolve, in_cached_groups, upsample_and_convolve
 from topojax.core.numerics import EXACT
 from topojax.data.weights import WeightFile, build
 from topojax.generators.protocol import checked_mix
@@ -24,6 +25,7 @@ FILE_NAME = "generator.safetensors"
 LATENT_SIZE = 512
 NOISE_SIZE = 32
 WIDTHS = (128, 256, 192, 96, 48, 32)  # channels at 4, 8, 16, 32, 64 and 128 px
+SMALL_MAPS = 2  # blocks whose kernels outweigh their maps, and are faster on a whole batch
 NORM_GROUPS = 8
 SAMPLED_AT_ONCE = 256  # one size, so that a new count compiles nothing
 FACE_CLASSES = ("Faces", "Faces_easy")
@@ -47,16 +49,19 @@ class _StyledConv(nnx.Module):
     def __call__(self, x: jax.Array, latents: jax.Array) -> jax.Array:
         scale, shift = jnp.split(self.style(latents), 2, -1)
         y = (upsample_and_convolve if self.upsample else convolve)(x, self.kernel[...])
-        y = y.astype(scale.dtype)  # a variance needs more bits than bfloat16 has
+        return _styled(y, scale, shift)
 
-        def group_mean(values: jax.Array) -> jax.Array:
-            groups = values.mean((1, 2)).reshape(len(values), NORM_GROUPS, -1)
-            return groups.mean(-1).repeat(groups.shape[-1], -1)
 
-        mean = group_mean(y)
-        gain = (1 + scale) * jax.lax.rsqrt(jnp.maximum(group_mean(y * y) - mean**2, 0) + 1e-5)
-        y = y * gain[:, None, None] + (shift - mean * gain)[:, None, None]
-        return jax.nn.silu(y).astype(x.dtype)
+@functools.partial(jax.checkpoint, prevent_cse=False)  # a gradient keeps one map, not four
+def _styled(x: jax.Array, scale: jax.Array, shift: jax.Array) -> jax.Array:
+    y = x.astype(scale.dtype)  # a variance needs more bits than bfloat16 has
+    # As a product: XLA would fuse a `repeat` into the loop over pixels, and not vectorise it.
+    size = y.shape[-1] // NORM_GROUPS
+    groups = np.kron(np.eye(NORM_GROUPS), np.full((size, size), 1 / size)).astype(y.dtype)
+    mean, square = (jnp.matmul(each.mean((1, 2)), groups, precision=EXACT) for each in (y, y * y))
+    gain = (1 + scale) * jax.lax.rsqrt(jnp.maximum(square - mean**2, 0) + 1e-5)
+    y = y * gain[:, None, None] + (shift - mean * gain)[:, None, None]
+    return jax.nn.silu(y).astype(x.dtype)
 
 
 class _Block(nnx.Module):
@@ -130,8 +135,14 @@ class ClassGAN(nnx.Module):
         latents = jnp.asarray(latents)
         x = self.base(latents).reshape(len(latents), 4, 4, WIDTHS[0])
         x = x if dtype is None else x.astype(dtype)
-        for block in self.block:
-            x = block(x, latents)
+        for index in range(SMALL_MAPS):
+            x = self.block[index](x, latents)
+        return in_cached_groups(self._finish, (x, latents), 64 * 64)
+
+    def _finish(self, begun: tuple[jax.Array, jax.Array]) -> jax.Array:
+        x, latents = begun
+        for index in range(SMALL_MAPS, len(self.block)):
+            x = self.block[index](x, latents)
         return self.rgb(x)
 
 

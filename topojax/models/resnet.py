@@ -1,5 +1,7 @@
 """ResNet-18: the trunk of a TDANN, and of an ordinary classifier."""
 
+from collections.abc import Sequence
+
 import einops
 import jax
 import jax.numpy as jnp
@@ -9,8 +11,9 @@ from jaxtyping import Float
 
 from topojax.core.batches import map_images
 from topojax.core.checks import Array, Numbers, check_shape, floats, one_of, whole
-from topojax.core.convolution import convolve
+from topojax.core.convolution import convolve, in_cached_groups
 from topojax.core.numerics import EXACT
+from topojax.core.pooling import max_pool
 from topojax_hardware import InputError
 
 IMAGE_SIZE = 224
@@ -22,6 +25,8 @@ PIXEL_SD = np.array([0.229, 0.224, 0.225], np.float32)
 WIDTHS = {f"layer{stage + 1}.{index}": 64 << stage for stage in range(4) for index in range(2)}
 LAYERS = tuple(WIDTHS)
 IT = LAYERS[-1]
+LARGE_MAPS = 4
+"""So many blocks have maps that outweigh their kernels. Later ones are faster on a whole batch."""
 
 
 def depth(layer: str) -> int:
@@ -68,7 +73,7 @@ class _Stem(_ConvNorm):
         kernel = einops.rearrange(kernel, "(h p) (w q) c o -> h w (p q c) o", p=2, q=2)
         blocks = einops.rearrange(x, "n (h p) (w q) c -> n h w (p q c)", p=2, q=2)
         x = self.norm(convolve(blocks, kernel, padding=(2, 1))).astype(x.dtype)
-        return jax.nn.relu(_max_pool(x))
+        return jax.nn.relu(max_pool(x))
 
 
 class _Block(nnx.Module):
@@ -81,18 +86,6 @@ class _Block(nnx.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         skip = x if self.downsample is None else self.downsample(x)
         return jax.nn.relu(self.second(jax.nn.relu(self.first(x))) + skip)
-
-
-def _max_pool(x: jax.Array) -> jax.Array:
-    """3 × 3, stride 2, as maxima of slices: the gradient of `reduce_window` is slow on a CPU."""
-    for axis in (1, 2):
-        even, odd = jnp.unstack(
-            x.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :]), axis=axis + 1
-        )
-        shift = [(1, -1, 0) if index == axis else (0, 0, 0) for index in range(x.ndim)]
-        before = jax.lax.pad(odd, np.array(-np.inf, x.dtype), shift)
-        x = jnp.maximum(jnp.maximum(even, odd), before)
-    return x
 
 
 class ResNet18(nnx.Module):
@@ -108,14 +101,28 @@ class ResNet18(nnx.Module):
 
     def feature_maps(self, images: jax.Array, until: str = IT) -> dict[str, jax.Array]:
         """Each block's `(n, row, column, channel)` output, for RGB in [0, 1] and in its type."""
-        x = ((images - PIXEL_MEAN) / PIXEL_SD).astype(images.dtype)
-        return self.run_blocks(self.stem(x), 0, until)
+        return self.run_blocks(images, None, until)
 
-    def run_blocks(self, x: jax.Array, start: int, until: str) -> dict[str, jax.Array]:
-        outputs = {}
-        for index in range(start, depth(until) + 1):
-            outputs[LAYERS[index]] = x = self.blocks[index](x)
-        return outputs
+    def run_blocks(self, x: jax.Array, after: str | None, until: str) -> dict[str, jax.Array]:
+        """The outputs up to `until`, from those of the block `after`, or with None from images."""
+        layers = LAYERS[0 if after is None else depth(after) + 1 : depth(until) + 1]
+        large = [layer for layer in layers if depth(layer) < LARGE_MAPS]
+
+        def run(x: jax.Array, layers: Sequence[str]) -> dict[str, jax.Array]:
+            return {layer: (x := self.blocks[depth(layer)](x)) for layer in layers}
+
+        def begin(x: jax.Array) -> dict[str, jax.Array]:
+            if after is None:
+                x = self.stem(((x - PIXEL_MEAN) / PIXEL_SD).astype(x.dtype))
+            return run(x, large)
+
+        if not large:
+            return run(x, layers)
+        if self.stem.norm.use_running_average:
+            maps = in_cached_groups(begin, x, x.shape[1] * x.shape[2] // (1 if after else 16))
+        else:
+            maps = begin(x)  # a batch's statistics need all of it
+        return maps | run(maps[large[-1]], layers[len(large) :])
 
 
 class Classifier(ResNet18):

@@ -172,6 +172,6 @@ def _resume(layer: str, until: str) -> Any:
     @jax.jit
     def resume(model: TDANN, activations: jax.Array) -> jax.Array:
         x = activations.reshape(-1, *model.shape_of(layer)).transpose(0, 2, 3, 1)
-        return as_units(model.run_blocks(x, depth(layer) + 1, until).get(until, x))
+        return as_units(model.run_blocks(x, layer, until).get(until, x))
 
     return resume
