@@ -3,8 +3,9 @@
 import hashlib
 import os
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
 
@@ -17,6 +18,9 @@ R = TypeVar("R", bound=msgspec.Struct)
 
 MAX_JSON_BYTES = 2**29
 
+_unfinished: list[ExitStack] = []
+_finishing = threading.RLock()
+
 
 @contextmanager
 def new_entries(folder: PathLike, names: Sequence[str]) -> Iterator[Path]:
@@ -28,11 +32,13 @@ def new_entries(folder: PathLike, names: Sequence[str]) -> Iterator[Path]:
     _refuse_taken(folder, names)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, not a folder. Choose another place for the results.")
-    with (
-        _made_if_used(folder),
-        tempfile.TemporaryDirectory(dir=folder, prefix=".unfinished-") as scratch,
-    ):
+    with ExitStack() as cleanup:
+        _unfinished.append(cleanup)
+        cleanup.callback(_unfinished.remove, cleanup)
+        cleanup.enter_context(_made_if_used(folder))
+        scratch = cleanup.enter_context(tempfile.TemporaryDirectory("", ".unfinished-", folder))
         yield Path(scratch)
+        cleanup.enter_context(_finishing)
         try:
             _refuse_taken(folder, names)
         except InputError as error:
@@ -41,6 +47,13 @@ def new_entries(folder: PathLike, names: Sequence[str]) -> Iterator[Path]:
             raise InputError(f"{error} The new results are in {kept}.") from None
         for name in names:
             Path(scratch, name).rename(folder / name)
+
+
+def abandon_unfinished() -> None:
+    """From another thread, just before the process is ended: remove all that is half written."""
+    _finishing.acquire()  # never released, so that what is being removed cannot become a result
+    for cleanup in _unfinished[::-1]:
+        cleanup.close()
 
 
 @contextmanager

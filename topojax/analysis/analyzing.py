@@ -8,6 +8,7 @@ import numpy as np
 from topojax.analysis import across, effects, planned
 from topojax.analysis.effects import Counts, Estimate, mean_of
 from topojax.analysis.results import CONFIDENCE, Analysis, Arm, Control, Site, TrialCounts
+from topojax.core.progress import track
 from topojax.data.trials import Trials
 from topojax_hardware import Condition, InputError, Plan, __version__
 from topojax_hardware.files import PathLike, sha256_of
@@ -55,8 +56,8 @@ def analyze(
     if plan is not None and not isinstance(plan, Plan):
         provenance["plan_sha256"] = sha256_of(plan_file(plan))
         plan = planned.load_plan(plan)
-    measured = []
-    for (subject, name), (counts, condition) in _tally(trials, plan).items():
+    measured, tallies = [], _tally(trials, plan).items()
+    for (subject, name), (counts, condition) in track(tallies, "resampling sites", len(tallies)):
         # Seeded by the site's own name, so that other sites do not change its intervals.
         rng = np.random.default_rng([seed, *same_name(f"{subject}/{name}").encode()])
         measured.append(_measure(subject, name, counts, condition, lapse, int(resamples), rng))

@@ -65,6 +65,7 @@ def analyze(
 ) -> None:
     """Measure how far stimulation moved the choices, at each site and across sites."""
     from topojax.analysis import analyzing
+    from topojax.core.progress import progress_bars
     from topojax.data.trial_logs import Columns, read_trials
 
     columns = Columns(
@@ -84,7 +85,8 @@ def analyze(
         choice_value=choice_value,
     )
     trials = read_trials(logs, columns, sheet=sheet, trial_end=trial_end)
-    analysis = analyzing.analyze(trials, plan, lapse=lapse, resamples=resamples, seed=seed)
+    with progress_bars():
+        analysis = analyzing.analyze(trials, plan, lapse=lapse, resamples=resamples, seed=seed)
     if out is not None:
         from topojax.viz.analysis_report import write_analysis
 

@@ -21,6 +21,7 @@ from topojax.cli import (
 )
 from topojax.cli import options as opt
 from topojax.cli.cluster import shares_work
+from topojax.cli.interrupts import prompt_interrupts
 from topojax.core.cache import caching
 from topojax_hardware import InputError, Limits, __version__
 from topojax_hardware.errors import run_command
@@ -240,5 +241,5 @@ def _images(
 
 def main() -> None:
     logging.basicConfig(format="%(message)s")  # before a library sets a format of its own
-    with caching():
+    with prompt_interrupts(), caching():
         run_command(app)

@@ -83,9 +83,11 @@ def init(
         generator=generator, model=model, seed=seed, rig=str(rig), channel=channel,
         power_mw=power_mw, current_ua=current_ua, frequency_hz=frequency_hz,
     )  # fmt: skip
+    from topojax.core.progress import progress_bars
     from topojax.perceptography.asking import start
 
-    studio = start(folder, settings, seed_images_of=seed_images_of)
+    with progress_bars():
+        studio = start(folder, settings, seed_images_of=seed_images_of)
     paths = map(studio.store.image_path, range(studio.settings.seed_images))
     print("Seed images:", *paths, sep="\n  ")
     print(f"Next: topojax perceptography next {_typed(folder)}")

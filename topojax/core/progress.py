@@ -3,23 +3,58 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from rich.console import Console
-from rich.progress import Progress, TimeElapsedColumn
+from rich.console import Console, RenderableType
+from rich.progress import Progress, TaskID, TimeElapsedColumn
+from rich.spinner import Spinner
 
 T = TypeVar("T")
+
+MAX_FINISHED_BARS = 12
+LOG_EVERY_S = 60.0
 
 _bars: ContextVar[Progress | None] = ContextVar("bars", default=None)
 _stage: ContextVar[str] = ContextVar("stage", default="")
 
 
+class _Bars(Progress):
+    """Also shows signs of life between loops, as during a compilation, and in a cluster's log."""
+
+    _spinner: Spinner | None = None
+
+    def start(self) -> None:
+        self._spinner, self._logged_s = Spinner("line", "working"), self.get_time()
+        super().start()
+
+    def stop(self) -> None:
+        self._spinner = None
+        super().stop()
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        yield from super().get_renderables()
+        if self._spinner and self.finished:
+            yield self._spinner
+
+    def add_task(self, *arguments: Any, **options: Any) -> TaskID:
+        # More than a screen holds would hide the one that is running.
+        for task in [task for task in self.tasks if task.finished][:-MAX_FINISHED_BARS]:
+            self.remove_task(task.id)
+        return super().add_task(*arguments, **options)
+
+    def advance(self, task_id: TaskID, advance: float = 1) -> None:
+        super().advance(task_id, advance)
+        if not self.console.is_interactive and self.get_time() - self._logged_s >= LOG_EVERY_S:
+            self._logged_s = self.get_time()
+            for task in self.tasks:
+                if task.id == task_id:
+                    self.console.out(f"{task.description}: {task.percentage:.0f}%", highlight=False)
+
+
 @contextmanager
 def progress_bars() -> Iterator[None]:
     """Show a bar on standard error for each long loop inside the block."""
-    bars = Progress(
-        *Progress.get_default_columns(), TimeElapsedColumn(), console=Console(stderr=True)
-    )
+    bars = _Bars(*Progress.get_default_columns(), TimeElapsedColumn(), console=Console(stderr=True))
     token = _bars.set(bars)
     try:
         with bars:

@@ -12,7 +12,7 @@ from topojax_hardware.export.sheet import RUN_SHEET, summary
 app = typer.Typer()
 
 
-@app.command(epilog="Example: topojax export runs/demo/plan.json --rig rig.toml --out day1")
+@app.command(epilog="Example: topojax-rig export runs/demo/plan.json --rig rig.toml --out day1")
 def export(
     plan: Annotated[Path, typer.Argument(metavar="PLAN", help="A plan.json, or its folder.")],
     rig: Annotated[Path, typer.Option(help="The lab's rig file.")],
