@@ -297,3 +297,12 @@ def test_commands_share_the_options():
     assert list(OPTIONS) == [field.name for field in fields(ReadOptions)]
     code = "import sys, topojax.cli.reading; sys.exit('numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("text", ['"Channel"\r\n"7"\r\n"3"\r\n', "channel;\n7;\n3;\n;\n"])
+def test_a_list_of_channels_as_a_spreadsheet_saves_it(tmp_path, text):
+    np.save(tmp_path / "r.npy", np.arange(6.0).reshape(3, 2))
+    (tmp_path / "list.csv").write_text(text, newline="")
+    options = ReadOptions(axes="image,channel", channels=tmp_path / "list.csv")
+    found = read_responses(tmp_path / "r.npy", options)
+    assert (found.channels, found.responses[0].tolist()) == ((3, 7), [1, 0])

@@ -14,6 +14,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 import numpy as np
 from jaxtyping import UInt8
 
+from topojax.core.cores import usable_cores
 from topojax.data.image_pairing import match_ids, require_clear_order
 from topojax.data.images import HIDDEN, SUFFIXES, check_image, read_image, square, stretched
 from topojax.data.recording import Recording
@@ -85,7 +86,7 @@ class ImageSet:
 
     def _map(self, work: Callable[[str, bytes], T]) -> Iterator[T]:
         """Pillow decodes without the interpreter's lock, so threads use every core."""
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
+        with ThreadPoolExecutor(min(usable_cores(), MAX_THREADS)) as pool:
             for start in range(0, len(self), 256):
                 yield from pool.map(
                     lambda name: work(f"{self.source}/{name}", self._bytes(name)),

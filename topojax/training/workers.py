@@ -17,6 +17,7 @@ import numpy as np
 import psutil
 
 from topojax.core.batches import on_cpu
+from topojax.core.cores import usable_cores
 from topojax.data.image_sets import MAX_THREADS, ImageSet
 from topojax_hardware import InputError
 
@@ -33,7 +34,7 @@ log = logging.getLogger("topojax")
 
 def worker_count(asked: int | None, sets: Sequence[ImageSet], batch_bytes: int) -> int:
     """As many as there are cores and memory for. Past its shared memory, a worker just dies."""
-    wanted = asked if asked is not None else 0 if on_cpu() else min(_cores(), MAX_WORKERS)
+    wanted = asked if asked is not None else 0 if on_cpu() else min(usable_cores(), MAX_WORKERS)
     index_bytes = sum(
         len(images) * (NAME_BYTES if Path(images.source).is_dir() else ZIP_ENTRY_BYTES)
         for images in sets
@@ -55,7 +56,7 @@ def worker_count(asked: int | None, sets: Sequence[ImageSet], batch_bytes: int) 
 
 def prefetched(batches: grain.MapDataset, workers: int) -> Generator[Any, None, None]:
     """In order, from `workers` processes or, with 0, from threads of this one."""
-    threads = 0 if workers else min(_cores(), MAX_THREADS)
+    threads = 0 if workers else min(usable_cores(), MAX_THREADS)
     read = batches.to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=threads))
     read = read.mp_prefetch(grain.MultiprocessingOptions(workers), worker_init_fn=_end_with_parent)
     with closing(iter(read)) as ready:
@@ -76,10 +77,6 @@ class _Names:
 
     def __getitem__(self, index: int) -> str:
         return self._text[self._bounds[:-1][index] : self._bounds[1:][index]]
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _end_with_parent(index: int, count: int) -> None:

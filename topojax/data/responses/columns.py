@@ -132,8 +132,9 @@ def _from_file(option: str, path: Path, name: str | None) -> np.ndarray:
     if path.suffix.lower() not in (".mat", ".npy", ".npz"):
         if name is not None:
             return np.array(read_table(path, [name], MAX_LIST_BYTES).texts(name))
-        lines = [line for line in text_lines(path, MAX_LIST_BYTES) if line.strip(' \t\r\n,;"')]
-        if lines and Labels.of({lines[0].strip(): None}).find(*CHANNEL) and option == "--channels":
+        bare = (line.strip().strip('\t ,;"') for line in text_lines(path, MAX_LIST_BYTES))
+        lines = list(filter(None, bare))
+        if lines and Labels.of({lines[0]: None}).find(*CHANNEL) and option == "--channels":
             del lines[0]
         rows = [np.array(parse_ranges(option, line)) for line in lines]
         if len(rows) > 1 and any(len(row) > 1 for row in rows):
