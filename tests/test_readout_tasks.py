@@ -52,6 +52,14 @@ def test_scores_keep_candidate_axes_and_equal_the_perturbed_activitys(mode, monk
     np.testing.assert_allclose(made(tj.Identification).scores(grid), expected, atol=1e-5)
 
 
+def test_the_correlation_readout_ranks_labels_by_pearsons_r():
+    means = [TRAINING[NAMES[FITTED] == name].mean(0) for name in np.sort(NAMES)]
+    r = np.corrcoef(SEEN, means)[:11, 11:]
+    scores = tj.Readout.by_correlation(TRAINING, NAMES[FITTED])(SEEN)
+    expected = np.diff(r) * SEEN.std(1, keepdims=True) * 200**0.5
+    np.testing.assert_allclose(np.diff(scores), expected, atol=1e-4)
+
+
 def test_identification_is_the_chance_that_a_noisy_score_is_highest():
     def highest(scores, label):
         leads = (scores[label] - np.delete(scores, label)) / NOISE

@@ -1,7 +1,7 @@
 """`topojax validate`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -37,6 +37,10 @@ def validate(
     points: Annotated[
         Path | None, typer.Option(help="A folder with the monkeys' digitised points, to plot.")
     ] = None,
+    readout: Annotated[
+        Literal["ridge", "correlation"],
+        typer.Option(help="A ridge regression, or the correlation rule that plans use."),
+    ] = "ridge",
     model: opt.Model = "embedded",
     seed: opt.PlainSeed = 0,
     as_json: opt.Json = False,
@@ -52,7 +56,13 @@ def validate(
     monkeys = {} if points is None else read_digitised(points)
     with new_entries(out, ["report.html", "summary.json"]) as scratch, progress_bars():
         found = running.validate(
-            load_model(model), names, caltech=caltech, floc=floc, moeller=moeller, seed=seed
+            load_model(model),
+            names,
+            caltech=caltech,
+            floc=floc,
+            moeller=moeller,
+            readout=readout,
+            seed=seed,
         )
         found.summary["provenance"]["model"] = model
         save_json(scratch / "summary.json", found.summary)

@@ -15,7 +15,7 @@ from topojax.core.pytree import assign, is_traced, pytree, static
 from topojax.perturb.base import Perturbation, check_perturbation
 from topojax.perturb.projection import Columns
 from topojax.sheet.geometry import Sheet
-from topojax.stats import ridge
+from topojax.stats import ridge, z_scores
 from topojax_hardware import InputError
 
 MAX_FITTED_IMAGES = 10_000
@@ -29,7 +29,7 @@ Labels = Sequence[Hashable] | np.ndarray
 
 @pytree
 class Readout:
-    """A score for each label, near 1 for its images and near 0 for the others."""
+    """A score for each label, linear in the activity."""
 
     weights: Float[Array, "label unit"]
     activation_mean: Float[Array, "unit"]
@@ -41,16 +41,27 @@ class Readout:
     def fit(cls, activations: Numbers, labels: Labels, penalty: float | None = None) -> Self:
         """Ridge regression on unperturbed `(image, unit)` activations, with one label an image.
 
-        By default, the penalty is that of the least leave-one-out error.
+        Scores aim at 1 for an image's label and 0 for the others. By default, the penalty is that
+        of the least leave-one-out error.
         """
-        values = floats("activations", activations, "image, unit")
-        whole("The number of images to fit on", len(values), 3, MAX_FITTED_IMAGES)
-        names, index = np.unique(_one_each(labels, len(values)), return_inverse=True)
-        whole("The number of different labels", len(names), 2, MAX_LABELS)
+        values, names, is_own = _examples(activations, labels)
         penalty = None if penalty is None else positive("penalty", penalty)
-        fit = ridge(values, np.eye(len(names))[index], penalty)
-        parts = (floats("The readout", part) for part in (fit.weights.T, fit.x_mean, fit.y_mean))
-        return cls(*parts, labels=tuple(names.tolist()))  # type: ignore[misc]
+        fit = ridge(values, is_own, penalty)
+        return cls._of(names, fit.weights.T, fit.x_mean, fit.y_mean)
+
+    @classmethod
+    def by_correlation(cls, activations: Numbers, labels: Labels) -> Self:
+        """The rule of `TwoAFC`: the label whose mean pattern correlates best scores highest."""
+        values, names, is_own = _examples(activations, labels)
+        weights = z_scores(values.T @ is_own).T / np.sqrt(values.shape[1])
+        mean = values.mean(0, np.float64)
+        scores = weights @ mean  # their large common part would cost precision, and decides nothing
+        return cls._of(names, weights, mean, scores - scores.mean())
+
+    @classmethod
+    def _of(cls, names: tuple[Any, ...], *arrays: np.ndarray) -> Self:
+        weights, activation_mean, score_mean = (floats("The readout", each) for each in arrays)
+        return cls(weights, activation_mean, score_mean, names)
 
     def __call__(self, activations: Numbers) -> Float[jax.Array, "... label"]:
         """The scores of `(..., unit)` activations."""
@@ -140,6 +151,15 @@ class ReadoutTask:
                 "apart."
             )
         return noise
+
+
+def _examples(activations: Numbers, labels: Labels) -> tuple[Any, tuple[Any, ...], np.ndarray]:
+    """Checked activations, the sorted labels, and `(image, label)` ones and zeros."""
+    values = floats("activations", activations, "image, unit")
+    whole("The number of images to fit on", len(values), 3, MAX_FITTED_IMAGES)
+    names, index = np.unique(_one_each(labels, len(values)), return_inverse=True)
+    whole("The number of different labels", len(names), 2, MAX_LABELS)
+    return values, tuple(names.tolist()), np.eye(len(names))[index]
 
 
 def _one_each(labels: Labels, count: int) -> tuple[Any, ...]:

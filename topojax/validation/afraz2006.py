@@ -8,7 +8,6 @@ from topojax.data.image_sets import ImageSet
 from topojax.perturb.fields import Electrical
 from topojax.stats import bayesian_logistic, mean_interval
 from topojax.tasks.identification import Identification
-from topojax.tasks.readout import Readout
 from topojax.validation.bench import Arm, Bench, Sources, drawn, grey, open_categories
 from topojax.validation.findings import Outcome, Protocol, Published, Trained
 from topojax.validation.sites import draw_sites
@@ -76,7 +75,7 @@ def train(bench: Bench, photos: tuple[ImageSet, ImageSet]) -> Trained:
     held_out = faces[:TEST_FACES], others[:TEST_OTHERS]
     fitted, labels, _ = in_noise(rng, faces[TEST_FACES:], others[TEST_OTHERS:], FITTED_A_LEVEL)
     tested, is_face, signal = in_noise(rng, *held_out, TESTED_A_LEVEL)
-    readout = Readout.fit(bench.see(fitted), labels)
+    readout = bench.fit_readout(bench.see(fitted), labels)
     task = Identification(
         readout, bench.see(tested), is_face, bench.model.sheet, bench.activation_per_hz
     )

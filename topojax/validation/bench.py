@@ -1,7 +1,7 @@
 """What the experiments share: a model, its shuffled control, image sets and seeded draws."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -48,6 +48,7 @@ class Bench:
     model: TDANN
     activation_per_hz: float
     seed: int
+    fit_readout: Callable[[np.ndarray, Any], Readout]
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream for each purpose, so that no result depends on which others are asked for."""
@@ -71,7 +72,7 @@ class Bench:
             labels = [label for label, each in seen.items() for _ in each[start::2]]
             return np.concatenate([each[start::2] for each in seen.values()]), labels
 
-        readout = Readout.fit(*half(0))
+        readout = self.fit_readout(*half(0))
         return kind(readout, *half(1), self.model.sheet, self.activation_per_hz, **options)
 
     def localise(self, localiser: Localiser) -> tuple[np.ndarray, np.ndarray]:

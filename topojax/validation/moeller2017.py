@@ -18,7 +18,6 @@ from topojax.perturb.base import Perturbation
 from topojax.perturb.fields import Electrical
 from topojax.sheet.geometry import Sheet
 from topojax.stats import mean_interval
-from topojax.tasks.readout import Readout
 from topojax.tasks.same_different import MAX_IMAGES, SameDifferent
 from topojax.validation.bench import Arm, Bench, Sources, open_categories
 from topojax.validation.findings import Outcome, Protocol, Published, Trained
@@ -92,7 +91,7 @@ def _learn(bench: Bench, kind: str, images: ImageSet) -> SameDifferent:
     seen, labels = bench.see(images), identities(images)
     fitted = np.isin(labels, bench.rng(f"moeller2017 {kind}").permutation(np.unique(labels))[::2])
     return SameDifferent(
-        Readout.fit(seen[fitted], labels[fitted]),
+        bench.fit_readout(seen[fitted], labels[fitted]),
         seen[~fitted],
         labels[~fitted],
         bench.model.sheet,

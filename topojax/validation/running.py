@@ -13,6 +13,7 @@ from topojax.generators.loading import load_generator
 from topojax.models.reference import default_activation_per_hz
 from topojax.models.resnet import IT
 from topojax.models.tdann import TDANN
+from topojax.tasks.readout import Readout
 from topojax.validation import afraz2006, afraz2015, moeller2017, rajalingham2019
 from topojax.validation.bench import Bench, Sources
 from topojax.validation.findings import Protocol
@@ -21,6 +22,7 @@ from topojax_hardware import InputError, __version__
 from topojax_hardware.files import PathLike
 
 SUMMARY_VERSION = 1
+READOUTS: dict[str, Any] = {"ridge": Readout.fit, "correlation": Readout.by_correlation}
 PROTOCOLS = {
     "afraz2006": afraz2006.PROTOCOL,
     "afraz2015": afraz2015.PROTOCOL,
@@ -54,6 +56,7 @@ def validate(
     caltech: PathLike | None = None,
     floc: PathLike | None = None,
     moeller: PathLike | None = None,
+    readout: str = "ridge",
     seed: int = 0,
     activation_per_hz: float | None = None,
 ) -> Validation:
@@ -61,23 +64,27 @@ def validate(
 
     Args:
         caltech, floc, moeller: Folders or zips of images. docs/validation.md says where from.
+        readout: "ridge" is `Readout.fit`, and "correlation" is `Readout.by_correlation`.
         activation_per_hz: By default as in `TwoAFC`, from the embedded generator's images.
     """
     instance("model", model, TDANN, "one from load_model()")
     seed = whole("seed", seed, 0, 2**32 - 1)
+    one_of("readout", readout, READOUTS)
     sources = Sources(caltech, floc, moeller)
     chosen = _chosen(PROTOCOLS if experiments is None else experiments, sources)
     stimuli = {name: protocol.open(sources) for name, protocol in chosen.items()}
-    scale = activation_per_hz
+    scale: Any = activation_per_hz
     if scale is None:
         scale = default_activation_per_hz(model, load_generator(), IT)
-    bench = Bench(model, float(floats("activation_per_hz", scale, "", low=0)), seed)
+    scale = float(floats("activation_per_hz", scale, "", low=0))
+    bench = Bench(model, scale, seed, READOUTS[readout])
     used = {need for protocol in chosen.values() for need in protocol.needs}
     return Validation(
         {
             "format": "topojax-validation",
             "version": SUMMARY_VERSION,
             "simulated": True,
+            "readout": readout,
             "experiments": {name: _run(bench, chosen[name], stimuli[name]) for name in chosen},
             "provenance": {
                 "seed": seed,

@@ -45,4 +45,4 @@ def as_text(summary: Mapping[str, Any]) -> str:
     table: list[list[str]] = []
     for each in summary["experiments"].values():
         table += [[each["title"], *HEADER], *rows(each), [""] * (1 + len(HEADER))]
-    return "\n".join([*aligned(table), LEGEND])
+    return "\n".join([*aligned(table), f"Readout: {summary['readout']}. {LEGEND}"])

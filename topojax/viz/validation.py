@@ -38,6 +38,7 @@ def write_report(path: Path, summary: Mapping[str, Any], monkeys: Mapping[str, n
         header=table.HEADER,
         legend=table.LEGEND,
         captions=CAPTIONS,
+        readout=summary["readout"],
         provenance=summary["provenance"],
     )
 
