@@ -107,6 +107,7 @@ def sweep(
     layer: opt.Layer = "layer4.1",
     noise: opt.Noise = None,
     backend: opt.Backend = "xla",
+    precision: opt.Precision = "float32",
 ) -> None:
     """Score every site at every dose. A dose can be a list, such as 25,50,100."""
     doses = opt.doses(
@@ -122,7 +123,7 @@ def sweep(
     from topojax.cli import runs
 
     task = runs.TaskOptions(**shown, layer=layer, noise=noise, backend=backend)
-    runs.sweep(out, model, task, runs.Method(method, mode, doses), sites_mm, grid)
+    runs.sweep(out, model, precision, task, runs.Method(method, mode, doses), sites_mm, grid)
 
 
 @app.command(epilog="Example: topojax optimize --out runs/pair --contacts 2 --charge-budget-nc 25")
@@ -183,6 +184,7 @@ def optimize(
     layer: opt.Layer = "layer4.1",
     noise: opt.Noise = None,
     backend: opt.Backend = "xla",
+    precision: opt.Precision = "float32",
 ) -> None:
     """Sweep the sites, climb from the best by gradient, and write a plan and a report."""
     doses = opt.doses(
@@ -212,7 +214,7 @@ def optimize(
         rig=lab_rig,
     )
     task = runs.TaskOptions(**shown, layer=layer, noise=noise, backend=backend)
-    runs.optimize(out, model, task, search, runs.Pose(*pose) if pose else placement)
+    runs.optimize(out, model, precision, task, search, runs.Pose(*pose) if pose else placement)
 
 
 def _images(

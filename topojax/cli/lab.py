@@ -145,6 +145,12 @@ def plan(
             "Rank sequences for all, and choose by effect, not reliability.", "--all-electrodes"
         ),
     ] = False,
+    own_sites: Annotated[
+        bool, _electrodes("Map each channel on its own, not as a rigid array.", "--own-sites")
+    ] = False,
+    fitted: Annotated[
+        bool, _electrodes("Predict a channel from all units, not from its site alone.")
+    ] = True,
     sequences: Annotated[int, _sequences("To keep for each channel.")] = 30,
     span_sd: Annotated[float, _sequences("How far each end moves the channel's response.")] = 5,
     direction: Annotated[
@@ -171,6 +177,7 @@ def plan(
     models: Models = None,
     generator: opt.Generator = "embedded",
     layer: opt.ArrayLayer = "layer4.1",
+    precision: opt.Precision = "float32",
     keep_steps: Annotated[
         Path | None, typer.Option(help="A folder that keeps finished steps, to plan again quickly.")
     ] = None,
@@ -191,6 +198,8 @@ def plan(
         seed=seed,
         sites=sites,
         all_electrodes=all_electrodes,
+        own_sites=own_sites,
+        fitted=fitted,
         sequences=sequences,
         span_sd=span_sd,
         hold_others=direction == "array",
@@ -204,5 +213,5 @@ def plan(
         power=power,
     )
     target = lab_runs.Rig.load(rig) if rig else lab_runs.load_array(str(array), array_name)
-    networks = (models or ["embedded"], generator)
+    networks = (models or ["embedded"], generator, precision)
     lab_runs.plan(out, responses, reading, stimuli, target, networks, options, keep_steps)

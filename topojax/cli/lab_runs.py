@@ -19,6 +19,7 @@ from topojax.data.weights import fingerprint
 from topojax.generators.loading import load_generator
 from topojax.mapping import placement
 from topojax.models.files import load_model
+from topojax.models.tdann import Precision
 from topojax.planning.choosing import compare_models
 from topojax.planning.experiment import PlanOptions as PlanOptions
 from topojax.planning.implant import PlacementFile
@@ -135,7 +136,7 @@ def plan(
     reading: ReadOptions,
     stimuli: Path,
     target: Rig | ArrayMap,
-    networks: tuple[Sequence[str], str],
+    networks: tuple[Sequence[str], str, Precision],
     options: PlanOptions,
     keep_steps: Path | None,
 ) -> None:
@@ -143,7 +144,8 @@ def plan(
 
     reference = load_stimuli(stimuli)
     recording = read_responses(responses, reading, image_count=len(reference.images))
-    models, generator = [load_model(name) for name in networks[0]], load_generator(networks[1])
+    models = [load_model(name).in_precision(networks[2]) for name in networks[0]]
+    generator = load_generator(networks[1])
     provenance: dict[str, Any] = {"responses": responses.name}
     provenance["responses_sha256"] = sha256_of(responses)
     provenance |= {f"read_{k}": str(v) for k, v in vars(reading).items() if v is not None}
@@ -193,7 +195,9 @@ def _print_survey(survey: Survey, responses: Path) -> None:
         )
     for placed in survey.placements:
         (x_mm, y_mm), angle_deg, mirrored = placed.pose
-        if placed.matched:
+        if placed.matched and not placed.rigid:
+            print(f"Each channel has a site of its own. Their held-out r is {placed.score:.3f}.")
+        elif placed.matched:
             print(
                 f"The array lies at ({x_mm:.2f}, {y_mm:.2f}) ± {placed.uncertainty_mm:.3f} mm, "
                 f"turned {angle_deg:.1f}°{' and mirrored' * mirrored}. Its held-out r is "

@@ -96,6 +96,10 @@ Backend = Annotated[
     Literal["xla", "pallas"],
     option("Model", "xla, or pallas for the fused GPU kernel.", metavar="NAME"),
 ]
+Precision = Annotated[
+    Literal["float32", "bfloat16"],
+    option("Model", "float32, or bfloat16 inside the networks, for a GPU.", metavar="NAME"),
+]
 Grid = Annotated[
     int | None,
     typer.Option(help="Sites along each side of the sheet.", show_default="64 for IT, else 8"),

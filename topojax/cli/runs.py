@@ -18,6 +18,7 @@ from topojax.generators.loading import load_generator
 from topojax.mapping.pose import Pose as Pose
 from topojax.models.files import load_model
 from topojax.models.resnet import IT
+from topojax.models.tdann import Precision
 from topojax.percepts import load_decoder
 from topojax.perturb import fields
 from topojax.perturb.base import Perturbation
@@ -75,10 +76,15 @@ def demo(out: Path, seed: int) -> None:
 
 
 def optimize(
-    out: Path, model: str, images: TaskOptions, search: SearchOptions, where: Path | Pose | None
+    out: Path,
+    model: str,
+    precision: Precision,
+    images: TaskOptions,
+    search: SearchOptions,
+    where: Path | Pose | None,
 ) -> None:
     with new_results(out, REPORT_FILES + STUDY_FILES) as scratch, progress_bars():
-        network = load_model(model)
+        network = load_model(model).in_precision(precision)
         if search.rig and isinstance(where, Pose):
             search = replace(search, implant=Implant.at(search.rig, where))
         elif search.rig and isinstance(where, Path):
@@ -92,6 +98,7 @@ def optimize(
 def sweep(
     out: Path,
     model: str,
+    precision: Precision,
     images: TaskOptions,
     method: Method,
     sites_mm: Sequence[Any],
@@ -102,7 +109,7 @@ def sweep(
         new_results(out.parent, [out.name]) as scratch,
         progress_bars(),
     ):
-        network = load_model(model)
+        network = load_model(model).in_precision(precision)
         sheet = network.sheet_of(images.layer)
         candidates = method.at(sites_mm or sheet.grid(grid_side(grid, images.layer)))
         sheet.check_sites(candidates.site_mm)

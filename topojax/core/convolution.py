@@ -48,7 +48,10 @@ def convolve(
         x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, missing)))
         kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, missing), (0, 0)))
     window = _Window(kernel.shape[:2], (padding, padding), stride)
-    return (_on_cpu if on_cpu() else _by_xla)(x, kernel.astype(x.dtype), window)
+    kernel = kernel.astype(x.dtype)
+    if on_cpu():
+        return _on_cpu(_widened(x), _widened(kernel), window).astype(x.dtype)
+    return _by_xla(x, kernel, window)
 
 
 def upsample_and_convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -58,7 +61,7 @@ def upsample_and_convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """
     kernel = kernel.astype(x.dtype)
     if on_cpu():
-        return _upsample_on_cpu(x, kernel)
+        return _upsample_on_cpu(_widened(x), _widened(kernel)).astype(x.dtype)
     return _box_sums(_by_xla(x, kernel, _Window((3, 3), ((2, 2), (2, 2))), spacing=2))
 
 
@@ -78,6 +81,11 @@ def _groups(images: Any, pixels: int) -> Any:
     most, count = max(1, CACHED_PIXELS * (os.cpu_count() or 1) // pixels), row_count(images)
     size = max(size for size in range(1, most + 1) if count % size == 0)
     return jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), images)
+
+
+def _widened(x: jax.Array) -> jax.Array:
+    """XLA would widen bfloat16 for a CPU's convolution anyway, and tiles need the bits."""
+    return x.astype(jnp.promote_types(x.dtype, np.float32))
 
 
 def _with_gradients(forward: Bilinear, of_input: Bilinear, of_kernel: Bilinear) -> Bilinear:
@@ -148,7 +156,7 @@ def _by_xla(x: jax.Array, kernel: jax.Array, window: _Window, spacing: int = 1) 
 
 def _tiles_pay(x: jax.Array, channels: tuple[int, ...], window: _Window) -> bool:
     is_large = x.shape[1] >= winograd.TILE and min(channels) >= TILED_CHANNELS
-    return window == _SAME_3 and is_large and x.dtype.itemsize >= 4  # bfloat16 has too few bits
+    return window == _SAME_3 and is_large
 
 
 def _forward(

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from topojax.core.batches import map_images
@@ -99,12 +100,18 @@ class ResNet18(nnx.Module):
             for inputs, outputs in zip([widths[0], *widths], widths, strict=False)
         )
 
-    def feature_maps(self, images: jax.Array, until: str = IT) -> dict[str, jax.Array]:
-        """Each block's `(n, row, column, channel)` output, for RGB in [0, 1] and in its type."""
-        return self.run_blocks(images, None, until)
+    def feature_maps(
+        self, images: jax.Array, until: str = IT, dtype: DTypeLike | None = None
+    ) -> dict[str, jax.Array]:
+        """Each block's `(n, row, column, channel)` output, for RGB in [0, 1].
+
+        The maps have `dtype`, or else the images' type.
+        """
+        x = ((images - PIXEL_MEAN) / PIXEL_SD).astype(dtype or images.dtype)
+        return self.run_blocks(x, None, until)
 
     def run_blocks(self, x: jax.Array, after: str | None, until: str) -> dict[str, jax.Array]:
-        """The outputs up to `until`, from those of the block `after`, or with None from images."""
+        """The outputs up to `until`, from those of the block `after`, or with None from pixels."""
         layers = LAYERS[0 if after is None else depth(after) + 1 : depth(until) + 1]
         large = [layer for layer in layers if depth(layer) < LARGE_MAPS]
 
@@ -112,9 +119,7 @@ class ResNet18(nnx.Module):
             return {layer: (x := self.blocks[depth(layer)](x)) for layer in layers}
 
         def begin(x: jax.Array) -> dict[str, jax.Array]:
-            if after is None:
-                x = self.stem(((x - PIXEL_MEAN) / PIXEL_SD).astype(x.dtype))
-            return run(x, large)
+            return run(x if after else self.stem(x), large)
 
         if not large:
             return run(x, layers)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, Self, get_args
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,11 @@ from flax import nnx
 from jaxtyping import Float
 
 from topojax.core.batches import map_images, on_cpu, result_array
-from topojax.core.checks import Array, Numbers, floats
+from topojax.core.checks import Array, Numbers, floats, one_of
 from topojax.core.progress import quiet, track
 from topojax.data.image_sets import ImageSet
 from topojax.data.weights import build
+from topojax.generators.embedded import ClassGAN
 from topojax.generators.protocol import Generator, checked_latents
 from topojax.models.resnet import (
     IMAGE_SIZE,
@@ -36,6 +37,7 @@ STREAMED_ON_A_CPU, STREAMED_ELSEWHERE = 84, 256
 
 Images = ImageSet | np.ndarray
 """Files, 8-bit pixels, or pixels in [0, 1]."""
+Precision = Literal["float32", "bfloat16"]
 
 
 class TDANN(ResNet18):
@@ -44,6 +46,7 @@ class TDANN(ResNet18):
     layers = LAYERS
     image_size = IMAGE_SIZE
     """The side, in pixels, to which it scales every image."""
+    precision: Precision = "float32"
 
     def __init__(self, rngs: nnx.Rngs, image_size: int = IMAGE_SIZE) -> None:
         super().__init__(rngs)
@@ -67,6 +70,19 @@ class TDANN(ResNet18):
             return floats(f"The positions of {layer}", positions_mm[layer], str(shape)[1:-1])
 
         return build(lambda: cls(nnx.Rngs(0), STRIDE * rows), read)
+
+    def in_precision(self, precision: Precision) -> Self:
+        """The same model, with "bfloat16" or "float32" between its layers.
+
+        bfloat16 is for a GPU's tensor cores; docs/precision.md gives its errors. It covers the
+        embedded generator under `respond`. Weights, results and all that follows stay float32.
+        """
+        one_of("precision", precision, get_args(Precision))
+        if precision == self.precision:
+            return self
+        model = nnx.clone(self)
+        model.precision = precision
+        return model
 
     @property
     def sheet(self) -> Sheet:
@@ -156,13 +172,22 @@ def _ordered(layers: Sequence[str]) -> tuple[str, ...]:
     return tuple(sorted({layers} if isinstance(layers, str) else set(layers), key=depth))
 
 
+def _reduced_type(model: TDANN) -> str | None:
+    return None if model.precision == "float32" else model.precision
+
+
 @functools.cache
 def _see(layers: tuple[str, ...]) -> Any:
     @jax.jit
     def see(model: TDANN, generator: Generator | None, rows: jax.Array) -> Mapping[str, jax.Array]:
-        images = rows if generator is None else generator(rows)
-        maps = model.feature_maps(resized(images, model.image_size), layers[-1])
-        return {layer: as_units(maps[layer]) for layer in layers}
+        dtype = _reduced_type(model)
+        if dtype and isinstance(generator, ClassGAN):
+            images = generator(rows, dtype)
+        else:
+            images = rows if generator is None else generator(rows)
+        images = resized(images, model.image_size)
+        maps = model.feature_maps(images, layers[-1], dtype)
+        return {layer: as_units(maps[layer]).astype(images.dtype) for layer in layers}
 
     return see
 
@@ -172,6 +197,7 @@ def _resume(layer: str, until: str) -> Any:
     @jax.jit
     def resume(model: TDANN, activations: jax.Array) -> jax.Array:
         x = activations.reshape(-1, *model.shape_of(layer)).transpose(0, 2, 3, 1)
-        return as_units(model.run_blocks(x, layer, until).get(until, x))
+        maps = model.run_blocks(x.astype(_reduced_type(model) or x.dtype), layer, until)
+        return as_units(maps.get(until, x)).astype(x.dtype)
 
     return resume

@@ -11,20 +11,22 @@ import numpy as np
 
 from topojax.core.batches import result_array
 from topojax.core.checks import floats, instance, positive, seeded_key, whole
-from topojax.core.progress import quiet, track
+from topojax.core.progress import quiet, stage, track
 from topojax.core.resume import Steps, new_results, resumable
 from topojax.data.recording import Recording
 from topojax.data.weights import fingerprint
 from topojax.generators.protocol import Generator
-from topojax.mapping.directions import latent_directions
-from topojax.mapping.placement import place
+from topojax.mapping.electrodes import Signals
+from topojax.mapping.placement import Placement, place
 from topojax.models.reference import Reference
+from topojax.models.resnet import IT
 from topojax.models.tdann import TDANN
 from topojax.perturb.fields import Electrical
 from topojax.planning.channels import ChannelSearch
-from topojax.planning.conditions import Standins, write_conditions
+from topojax.planning.conditions import write_conditions
 from topojax.planning.experiment import Experiment, PlanOptions
 from topojax.planning.plans import PLAN_FILES, mapped_electrodes
+from topojax.planning.standins import ChannelFit, Standins, fit_channels
 from topojax.planning.stimuli import Stimuli
 from topojax.planning.survey import Survey, usable_signals
 from topojax.search.optimizing import MAX_STEPS
@@ -122,18 +124,13 @@ class _Planner:
         options, recording = self.options, recording.on_array(array)
         latents = self.stimuli.latents_for(recording, self.generator)
         dose = self._checked_dose(limits, len(latents))
-        survey, reference = self._survey(recording, array, latents)
+        survey, standins, reference = self._survey(recording, array, latents, dose)
         # Excluded and unreliable channels take no part in the map, as if they were not there.
         usable = recording.take_channels(np.flatnonzero(survey.signals.usable))
-        directions = latent_directions(latents, usable, options.hold_others)
-        tuning = dict(zip(usable.channels or (), directions, strict=True))
-        some = Sequences.sample(jax.random.key(0), self.generator, 1)
-        tasks = (TwoAFC(each, self.generator, some, layer=options.layer) for each in self.models)
-        standins = Standins(tuple(tasks), survey.placements, dose)
 
         exhaustive_images = len(array.channels) * len(latents) * LEVELS
         networks = (self.models[0], self.generator, self._networks)
-        search = ChannelSearch(*networks, standins, reference, tuning, options, self.steps)
+        search = ChannelSearch(*networks, standins, reference, usable, options, self.steps)
         ranked, winners = search.rank_all(survey, exhaustive_images)
         if not winners:
             raise InputError(
@@ -150,7 +147,12 @@ class _Planner:
             min_manhattan_mm=options.spacing_mm,
             conditions=write_conditions(folder, standins, chosen, pool, key, options.power),
         )
-        experiment = Experiment(plan, survey, candidates, options, exhaustive_images)
+        fitted_r = {
+            channel: float(fit.held_out_r[array.channels.index(channel)])
+            for fit in standins.fits[:1]
+            for channel in ranked
+        }
+        experiment = Experiment(plan, survey, candidates, options, exhaustive_images, fitted_r)
         plan.save(folder / "plan.json")
         save_json(folder / "summary.json", experiment.summary())
         return experiment
@@ -181,9 +183,9 @@ class _Planner:
         return dose
 
     def _survey(
-        self, recording: Recording, array: ArrayMap, latents: np.ndarray
-    ) -> tuple[Survey, Reference]:
-        layer, seed = self.options.layer, self.options.seed
+        self, recording: Recording, array: ArrayMap, latents: np.ndarray, dose: Electrical
+    ) -> tuple[Survey, Standins, Reference]:
+        layer, seed, rigid = self.options.layer, self.options.seed, not self.options.own_sites
         sheets = [model.sheet_of(layer) for model in self.models]
         signals = usable_signals(recording, array, sheets, self.options)
         if self.unwired >= set(signals.channels) - set(signals.left_out):
@@ -191,23 +193,52 @@ class _Planner:
                 f"No usable channel of {recording.source} is wired to the stimulator: those are "
                 "dead, unreliable or excluded. Check the rig file's wiring."
             )
-        placements = []
+        placements, tasks, fits = [], [], []
+        some = Sequences.sample(jax.random.key(0), self.generator, 1)
         # The leading model comes last, so that only one model's activations are ever in memory.
         for index, sheet in reversed(list(enumerate(sheets))):
             seen = self._activations(self.models[index], latents)
             placements.append(
-                place(seen, sheet, recording, array, usable=signals.usable, seed=seed)
+                place(seen, sheet, recording, array, usable=signals.usable, seed=seed, rigid=rigid)
             )
             if why := placements[-1].mismatch:
                 raise InputError(
                     f"No match, so no plan is made. For {recording.source} in model {index + 1}, "
                     f"{why}."
                 )
+            tasks.append(TwoAFC(self.models[index], self.generator, some, layer=layer))
+            if self.options.fitted and layer == IT:
+                shown = (self._networks, latents, index)
+                fits.append(
+                    self._fit(shown, seen, recording, signals, placements[-1], tasks[-1], dose)
+                )
         survey = Survey(signals, tuple(placements[::-1]), self.options.spacing_mm, self.unwired)
-        return survey, Reference(latents, seen, sheets[0], layer)
+        standins = Standins(tuple(tasks[::-1]), survey.placements, dose, tuple(fits[::-1]))
+        return survey, standins, Reference(latents, seen, sheets[0], layer)
+
+    def _fit(
+        self,
+        shown: Any,
+        seen: np.ndarray,
+        recording: Recording,
+        signals: Signals,
+        placed: Placement,
+        task: TwoAFC,
+        dose: Electrical,
+    ) -> ChannelFit:
+        def fit() -> dict[str, Any]:
+            return fit_channels(seen, recording, signals, placed, task, dose)._asdict()
+
+        measured = (recording.means(), signals.usable, signals.reliability)
+        inputs = (shown, measured, placed.array.positions_mm, placed.site_mm, dose.values)
+        with stage("Fitting the channels"):
+            return ChannelFit(**self.steps.once("tuning", inputs, fit))
 
     def _activations(self, model: TDANN, latents: np.ndarray) -> np.ndarray:
-        layer, networks = self.options.layer, fingerprint((model, self.generator))
+        layer, networks = (
+            self.options.layer,
+            (fingerprint((model, self.generator)), model.precision),
+        )
         seen = result_array((len(latents), len(model.sheet_of(layer))))
         starts = range(0, len(latents), IMAGES_A_STEP)
         for start in track(starts, "showing the reference set", len(starts)):
@@ -222,7 +253,8 @@ class _Planner:
     def _networks(self) -> dict[str, str]:
         names = ["model", *(f"model{number}" for number in range(2, len(self.models) + 1))]
         networks = dict(zip(names, self.models, strict=True)) | {"generator": self.generator}
-        return {f"{name}_sha256": fingerprint(network) for name, network in networks.items()}
+        hashes = {f"{name}_sha256": fingerprint(network) for name, network in networks.items()}
+        return hashes | {"precision": ",".join(dict.fromkeys(m.precision for m in self.models))}
 
     def _provenance(self, standins: Standins, recording: Recording) -> dict[str, Any]:
         settings = asdict(self.options) | {

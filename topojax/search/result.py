@@ -106,6 +106,7 @@ def describe(task: TwoAFC, perturbation: Perturbation) -> dict[str, str | int | 
         "layer": task.layer,
         "readout": task.readout,
         "similarity": task.similarity,
+        **({} if task.model is None else {"precision": task.model.precision}),
         "noise": float(task.noise),
         "activation_per_hz": float(task.activation_per_hz),
     }
