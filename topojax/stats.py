@@ -160,6 +160,10 @@ class RidgePath:
         """Each sample's weight in a prediction, for one penalty or one for each target."""
         return self.basis @ (self.rotated / (self.variances[:, None] + penalty))
 
+    def best_penalties(self) -> np.ndarray:
+        """For each target, the penalty of the least leave-one-out error."""
+        return self.penalties[np.argmin([*map(self.leave_one_out_errors, self.penalties)], 0)]
+
     def leave_one_out_errors(self, penalty: float) -> np.ndarray:
         """For each target, the summed squared error of predicting each sample from the others."""
         residuals = self.dual(penalty) + self.beyond / penalty

@@ -66,6 +66,8 @@ class Placement:
     grid_mm: tuple[Float[np.ndarray, "x"], Float[np.ndarray, "y"]]
     landscape: Float[np.ndarray, "y x"]
     """The best mean r with the array centred at each place; -inf where it does not fit."""
+    rigid: bool = True
+    """If not, each channel has its own best site, and `pose` is only the best that an array has."""
 
     @property
     def score(self) -> float:
@@ -94,11 +96,11 @@ class Placement:
                 f"the held-out r is {score:.3f}, but {slipped:.3f} {slip}. Check the array map "
                 "against your wiring, and give each column's channel with --channels"
             )
-        if self.wiring_null.sd_above < MATCH_SD:
+        if self.rigid and self.wiring_null.sd_above < MATCH_SD:
             return (
                 f"the array fits {self.wiring_null.sd_above:.1f} SD better than with its channels "
                 f"shuffled, and a match needs {MATCH_SD:g}. Check the array map and the order of "
-                "the channels"
+                "the channels. If they are right, --own-sites maps each channel on its own"
             )
         return None
 
@@ -141,12 +143,15 @@ def place(
     *,
     usable: np.ndarray | None = None,
     seed: int = 0,
+    rigid: bool = True,
 ) -> Placement:
     """The pose at which channels correlate best with the model sites under them.
 
     Args:
         activations: `(image, unit)`, for the recording's images.
         usable: Which of the map's channels count. Dead and constant ones never do.
+        rigid: False gives each channel the site that is most like it, wherever that is. The map's
+            geometry is then not tested, but for common slips in its numbering.
     """
     instance("sheet", sheet, Sheet, "Sheet(positions_mm), or a model's sheet")
     recording = recording.on_array(array)
@@ -171,6 +176,11 @@ def place(
     with quiet():
         poses = search.refine(take_rows(coarse, np.s_[: len(maps)]), maps)
     site_mm = np.asarray(poses.sites_mm(search.array_mm))
+    own_best = maps.reshape(*maps.shape[:2], -1).argmax(-1)
+    if not rigid:
+        row, column = np.unravel_index(own_best, maps.shape[2:])
+        own_mm = np.stack([x_mm[column], y_mm[row]], -1).astype(site_mm.dtype)
+        site_mm = np.where(used[:, None], own_mm, site_mm)
 
     measured = means[held_out]
     modelled = np.asarray(sheet.record(features[held_out], site_mm[0]), np.float64)
@@ -181,8 +191,7 @@ def place(
     (tested,) = _correlation_maps(measured, everywhere[held_out], [np.ones(len(held_out))])
     rewired = take_rows(coarse, np.r_[0, len(maps) : len(coarse.angle_deg)])
     scores = np.asarray(search.score(rewired, tested[wirings])) / used.sum()
-    own_best = maps[0].reshape(len(used), -1).argmax(1, keepdims=True)
-    unbound = np.take_along_axis(tested.reshape(len(used), -1), own_best, 1)
+    unbound = np.take_along_axis(tested.reshape(len(used), -1), own_best[0, :, None], 1)
 
     return Placement(
         array=array,
@@ -197,6 +206,7 @@ def place(
         unbound_r=np.where(used, unbound[:, 0], np.nan),
         grid_mm=(x_mm, y_mm),
         landscape=landscape,
+        rigid=rigid,
     )
 
 

@@ -57,15 +57,14 @@ def predictivity(
     check_predictable(recording, len(means), folds)
     rng = np.random.default_rng(whole("seed", seed, 0))
     order, targets = rng.permutation(len(means)), np.hstack([means, rng.permutation(means)])
-    gram, scores = _gram(features, maps.shape[2:]), []
+    gram, scores = image_products(features, maps.shape[2:]), []
     for held_out in track(np.array_split(order, folds), "cross-validating", folds):
         train = np.setdiff1d(order, held_out)
         # Centring on the training images alone, done on the products.
         products = gram[:, train] - gram[np.ix_(train, train)].mean(0)
         products -= products.mean(1, keepdims=True)
         path = RidgePath.of_gram(products[train], z_scores(targets[train]))
-        errors = [path.leave_one_out_errors(penalty) for penalty in path.penalties]
-        predicted = products[held_out] @ path.dual(path.penalties[np.argmin(errors, 0)])
+        predicted = products[held_out] @ path.dual(path.best_penalties())
         scores.append(correlation(predicted, targets[held_out]))
     r = np.mean(scores, 0).reshape(2, -1)
     r[:, list(recording.unusable())] = np.nan
@@ -94,7 +93,7 @@ def paired(activations: Numbers, recording: Recording) -> tuple[np.ndarray, np.n
     return (features, means) if answered.all() else (features[answered], means[answered])
 
 
-def _gram(features: np.ndarray, map_shape: tuple[int, ...]) -> np.ndarray:
+def image_products(features: np.ndarray, map_shape: tuple[int, ...] = ()) -> np.ndarray:
     """Products of images. Centring first keeps float32's digits for what differs among them."""
     count, per_map = len(features), math.prod(map_shape)
     plain, smooth = np.zeros((2, count, count))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -10,17 +11,21 @@ import numpy as np
 from topojax.core.checks import numpy_rng, seeded_key
 from topojax.core.progress import quiet, stage, track
 from topojax.core.resume import Steps
+from topojax.data.recording import Recording
 from topojax.generators.protocol import Generator
+from topojax.mapping.directions import latent_directions
 from topojax.models.reference import Reference
 from topojax.models.tdann import TDANN
-from topojax.planning.conditions import Standins
 from topojax.planning.experiment import Candidate, PlanOptions
+from topojax.planning.standins import Standins
+from topojax.planning.starts import best_starts, preferred_ends
 from topojax.planning.survey import Survey
 from topojax.search import refining
 from topojax.tasks.sequences import LEVELS, Sequences, rank_sequences
 
 ROBUST_PLACES = 8
 FIRST_LOOK_SHARE = 0.25
+FIRST_LOOK_STARTS, PREFERRED_A_START = 7, 3
 
 
 @dataclass(frozen=True)
@@ -33,8 +38,8 @@ class ChannelSearch:
     """The hashes of all models and the generator."""
     standins: Standins
     reference: Reference
-    tuning: Mapping[int, np.ndarray]
-    """Each channel's direction in the latent space."""
+    recording: Recording
+    """The usable channels' responses to the reference set."""
     options: PlanOptions
     steps: Steps
 
@@ -50,7 +55,12 @@ class ChannelSearch:
         channels = survey.eligible if options.all_electrodes else survey.preselected
 
         def best() -> tuple[int, ...]:
-            effects = {channel: each.delta_auc for channel, each in ranked.items()}
+            effects = {
+                channel: self._starts(each, FIRST_LOOK_STARTS)[1]
+                if options.steps
+                else each.delta_auc
+                for channel, each in ranked.items()
+            }
             return survey.best_spaced(effects, options.sites)
 
         if options.screen is None:
@@ -72,7 +82,8 @@ class ChannelSearch:
 
     def _rank(self, channel: int, keep: int, images: int | None) -> Candidate:
         """A channel's best `keep` sequences, for at most `images` images with their scoring."""
-        options, reference, direction = self.options, self.reference, self.tuning[channel]
+        options, reference = self.options, self.reference
+        direction = self._directions[options.hold_others][channel]
         lead, dose = self.standins.tasks[0], self.standins.at(channel)[0]
         budget = None if images is None else max(0, images - keep * LEVELS)
         settings: dict[str, Any] = {"keep": keep, "span_sd": options.span_sd, "budget": budget}
@@ -87,24 +98,26 @@ class ChannelSearch:
                 **settings,
             )
             with quiet():
-                task = lead.with_latents(best.sequences.latents)
+                shown = lead.with_latents(best.sequences.latents)
+            ((task, _),) = self.standins.views(channel, [shown])
             return {
                 "latents": best.sequences.latents,
                 "scores": [best.slope_to_noise.mean(), task.delta_auc(dose), task.sham_accuracy],
                 "images_drawn": best.images_drawn + keep * LEVELS,
             }
 
-        inputs = (self.networks, options.layer, options.mode, dose.values, direction, settings)
+        inputs = (self._standing_in(channel), direction, settings, reference.latents)
         with stage(f"Channel {channel}"):
-            found = self.steps.once("ranking", (*inputs, reference.latents), rank)
+            found = self.steps.once("ranking", inputs, rank)
         score, delta_auc, accuracy = map(float, found["scores"])
         sequences = Sequences(found["latents"])
         return Candidate(channel, sequences, score, delta_auc, accuracy, int(found["images_drawn"]))
 
     def refine(self, candidate: Candidate) -> Sequences:
-        options, channel, start = self.options, candidate.channel, candidate.sequences.latents
+        options, channel = self.options, candidate.channel
         if not options.steps:
             return candidate.sequences
+        start, _ = self._starts(candidate, PREFERRED_A_START * len(candidate.sequences))
         doses = self.standins.at(channel, resampled=options.robust)
         if options.robust:
             rng = numpy_rng(jax.random.fold_in(seeded_key(options.seed), channel))
@@ -118,10 +131,42 @@ class ChannelSearch:
         def climb() -> dict[str, Any]:
             with quiet():
                 tasks = [task.with_latents(start) for task in self.standins.tasks]
-            views = list(zip(tasks, doses, strict=True))
+            fitted = (task for task, _ in self.standins.views(channel, tasks))
+            views = list(zip(fitted, doses, strict=True))
             return {"latents": refining.refine_sequences(views, options.steps).latents}
 
-        inputs = (self.networks, options.layer, options.mode, [dose.values for dose in doses])
+        inputs = (self._standing_in(channel), [dose.values for dose in doses])
         with stage(f"Channel {channel}"):
             found = self.steps.once("refinement", (*inputs, options.steps, start), climb)
         return Sequences(found["latents"])
+
+    def _starts(self, candidate: Candidate, preferred: int) -> tuple[np.ndarray, float]:
+        """The most promising of the ranked sequences and of some that end on preferred images."""
+        channel, ranked = candidate.channel, candidate.sequences
+        reach = self.options.span_sd * self._directions[False][channel]
+        others = preferred_ends(self.recording, channel, self.reference.latents, reach, preferred)
+
+        def choose() -> dict[str, Any]:
+            (view,) = self.standins.views(channel, self.standins.tasks[:1])
+            with quiet():
+                starts, promise = best_starts(view, ranked, others)
+            return {"latents": starts.latents, "promise": promise}
+
+        inputs = (self._standing_in(channel), ranked.latents, others.latents)
+        found = self.steps.once("starts", inputs, choose)
+        return found["latents"], float(found["promise"])
+
+    def _standing_in(self, channel: int) -> Any:
+        """All that a prediction for a channel depends on, but for the images."""
+        doses = [dose.values for dose in self.standins.at(channel)]
+        settings = (self.options.layer, self.options.mode)
+        return self.networks, settings, doses, self.standins.corrections(channel)
+
+    @cached_property
+    def _directions(self) -> dict[bool, dict[int, np.ndarray]]:
+        """Each channel's direction in the latent space, with the others held fixed and not."""
+        channels, latents = self.recording.channels or (), self.reference.latents
+        return {
+            held: dict(zip(channels, latent_directions(latents, self.recording, held), strict=True))
+            for held in (True, False)
+        }

@@ -1,7 +1,6 @@
 """A plan's conditions for one array: the chosen sites, their controls, and what to expect."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import jax
@@ -11,9 +10,8 @@ from msgspec.structs import replace
 from topojax.core.checks import decimals, numpy_rng
 from topojax.core.progress import quiet, track
 from topojax.generators.protocol import Generator
-from topojax.mapping.placement import Placement
-from topojax.perturb.base import Perturbation
 from topojax.planning.plans import contacts_of, mapped_electrodes, predict, write_images
+from topojax.planning.standins import Standins
 from topojax.search.refining import View
 from topojax.stats import trials_for_power
 from topojax.tasks.sequences import Sequences
@@ -22,26 +20,6 @@ from topojax_hardware import Condition, ImageSequence, Prediction
 from topojax_hardware.plan import Role
 
 RESAMPLES = 2000
-
-
-@dataclass(frozen=True)
-class Standins:
-    """The models that stand in for a subject, each with the array placed in it. The first leads."""
-
-    tasks: tuple[TwoAFC, ...]
-    """Each model's task, on any images."""
-    placements: tuple[Placement, ...]
-    dose: Perturbation
-    """One contact, anywhere."""
-
-    def at(self, channel: int, resampled: bool = False) -> list[Perturbation]:
-        """For each model, the dose at a channel's site, or at each of its resampled sites."""
-        row = self.placements[0].array.channels.index(channel)
-        return [
-            self.dose.replace(site_mm=sites_mm[..., row, None, :])
-            for placed in self.placements
-            for sites_mm in [placed.resampled_site_mm if resampled else placed.site_mm]
-        ]
 
 
 def write_conditions(
@@ -72,14 +50,15 @@ def write_conditions(
 
     def condition(name: str, role: Role, channel: int, images: str) -> Condition:
         tasks, records = shown[images]
-        at = standins.at(channel)
-        expected = _mean_of([predict(*view) for view in zip(tasks, at, strict=True)])
-        resampled = list(zip(tasks, standins.at(channel, resampled=True), strict=True))
+        expected = _mean_of([predict(*view) for view in standins.views(channel, tasks)])
+        resampled = standins.views(channel, tasks, resampled=True)
         expected = replace(expected, delta_auc_interval=_interval(rng, resampled))
         if role == "planned":
             needed = trials_for_power(expected.sham, expected.stimulated, power)
             expected = replace(expected, trials_needed=needed)
-        contacts = contacts_of(at[0], electrodes)
+        # Channels that are mapped on their own can share a site.
+        own = [each for each in electrodes if each.channel == channel]
+        contacts = contacts_of(standins.at(channel)[0], own)
         return Condition(
             name=name, role=role, contacts=contacts, sequences=records, prediction=expected
         )

@@ -12,12 +12,16 @@ from topojax_hardware import Plan
 
 @dataclass(frozen=True, kw_only=True)
 class PlanOptions(SurveyOptions):
-    """The defaults are the paper's, but for `screen` and `steps`, which it does not have."""
+    """The defaults are the paper's, but for `fitted`, `screen` and `steps`, which it lacks."""
 
     sites: int = 4
     """The most channels to plan for."""
     all_electrodes: bool = False
     """Rank sequences for every eligible channel, and apply the spacing to their effects."""
+    fitted: bool = True
+    """On IT, predict a channel from all of the model's units, and not from its site alone."""
+    own_sites: bool = False
+    """Give each channel the model site that is most like it, as if the array were not rigid."""
     sequences: int = 30
     span_sd: float = TUNING_SPAN_SD
     hold_others: bool = True
@@ -57,6 +61,8 @@ class Experiment:
     options: PlanOptions
     exhaustive_images: int
     """What ranking every sequence for every electrode would have drawn."""
+    fitted_r: dict[int, float]
+    """Each candidate channel's held-out r with the leading model's fit, if there is one."""
 
     def summary(self) -> dict[str, Any]:
         """Plain values, for JSON."""
@@ -71,6 +77,7 @@ class Experiment:
             ],
             "ranked": [
                 {name: value for name, value in vars(each).items() if name != "sequences"}
+                | {"fitted_r": self.fitted_r.get(each.channel)}
                 for each in self.candidates
             ],
             **self.survey.summary(),

@@ -110,6 +110,7 @@ class Survey:
             "placements": [
                 {
                     "mismatch": placed.mismatch,
+                    "rigid": placed.rigid,
                     **placed.pose._asdict(),
                     "uncertainty_mm": placed.uncertainty_mm,
                     "held_out_r": placed.score,

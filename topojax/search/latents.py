@@ -40,10 +40,9 @@ class MovableEnds:
         return cls(start, prior.scores(ends), radius, prior)
 
     def take(self, rows: np.ndarray) -> Self:
-        """Some of the sequences, as their two ends and their middle alone."""
-        whole, last = self.start[rows], self.start.shape[1] - 1
-        three = (whole[:, [0, last // 2, last]] + whole[:, [0, -(-last // 2), last]]) / 2
-        return type(self)(three, np.asarray(self.scores)[rows], self.radius[rows], self.prior)
+        """Some of the sequences, as their two ends alone."""
+        ends = self.start[rows][:, [0, -1]]
+        return type(self)(ends, np.asarray(self.scores)[rows], self.radius[rows], self.prior)
 
     def moved(self, offsets: Float[Array, "sequence 2 axis"]) -> jax.Array:
         first, last = jnp.split(self.prior.displacement(offsets), 2, 1)

@@ -67,6 +67,7 @@ def placement_map(axes: Axes, placed: Placement, marked: Collection[int] = ()) -
     x_mm, y_mm = placed.site_mm.T
     axes.scatter(x_mm, y_mm, 9 + 16 * chosen, colours, edgecolors="k", linewidths=0.4)
     title = "The array on the sheet" if placed.matched else "The best pose, which is no match"
+    title = title if placed.rigid else "Each channel at its own best site"
     axes.set(xlabel="x (mm)", ylabel="y (mm)", aspect="equal", title=title)
 
 
