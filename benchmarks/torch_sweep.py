@@ -1,41 +1,70 @@
-"""The electrical sweep in PyTorch: as a lab writes it, and as fast as we can make it."""
+"""Sweeps in PyTorch: as a lab writes them, and as fast as we can make them."""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
-from scipy.spatial import KDTree
+from torch import Tensor
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-PEAK_HZ = 200.0
-NEGLIGIBLE_HZ = 1e-4
-torch._dynamo.config.recompile_limit = 64  # one compilation for each block shape that is tried
+BASE_HZ, PEAK_HZ = 30.0, 200.0
+torch._dynamo.config.recompile_limit = 256  # one compilation for each field and block shape
+
+Field = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""From the offsets along x and y, and a contact's one constant, to Hz."""
 
 
-def tensor(values: np.ndarray) -> torch.Tensor:
+def electrical(dx_mm: Tensor, dy_mm: Tensor, rate_per_mm: Tensor) -> Tensor:
+    return PEAK_HZ * torch.exp(torch.sqrt(dx_mm**2 + dy_mm**2 + 1e-20) * rate_per_mm)
+
+
+def light(dx_mm: Tensor, dy_mm: Tensor, peak_hz: Tensor) -> Tensor:
+    return peak_hz * torch.exp((dx_mm**2 + dy_mm**2) * (-0.5 / 0.234))
+
+
+def muscimol(dx_mm: Tensor, dy_mm: Tensor, peak_hz: Tensor) -> Tensor:
+    return (peak_hz * torch.exp((dx_mm**2 + dy_mm**2) * (-0.5 / 1.17))).clamp(min=-BASE_HZ)
+
+
+def custom(dx_mm: Tensor, dy_mm: Tensor, peak_hz: Tensor) -> Tensor:
+    return peak_hz * torch.exp(-torch.sqrt(9 * dx_mm**2 + 25 * dy_mm**2))
+
+
+FIELDS: dict[str, tuple[Field, Callable[[Tensor], Tensor]]] = {
+    "electrical": (electrical, lambda current_ua: -1 / (0.00505047368 * (current_ua - 5.26062113))),
+    "light": (light, lambda power_mw: PEAK_HZ * power_mw / (power_mw + 3)),
+    "muscimol": (muscimol, lambda volume_ul: -BASE_HZ * volume_ul),
+    "custom": (custom, lambda peak_hz: peak_hz),
+}
+"""Each field, and its constant for a dose, which is worked out before the loop over units."""
+
+
+def tensor(values: np.ndarray) -> Tensor:
     return torch.tensor(np.asarray(values), dtype=torch.float32, device=DEVICE)
 
 
-def standardised(patterns: torch.Tensor) -> torch.Tensor:
+def standardised(patterns: Tensor) -> Tensor:
     return torch.nn.functional.normalize(patterns - patterns.mean(-1, keepdim=True), dim=-1)
 
 
-def spread_mm(current_ua: torch.Tensor) -> torch.Tensor:
-    return 0.00505047368 * (current_ua - 5.26062113)
+def summed_hz(field: Field, sites: Tensor, x_mm: Tensor, y_mm: Tensor) -> Tensor:
+    first, *others = (
+        field(x_mm - contact[:, :1], y_mm - contact[:, 1:2], contact[:, 2:])
+        for contact in sites.unbind(1)
+    )
+    return sum(others, first).clamp(max=PEAK_HZ) if others else first
 
 
 @torch.compile(dynamic=False)
 def add_tile(
-    sums: torch.Tensor,
-    sites: torch.Tensor,
-    x_mm: torch.Tensor,
-    y_mm: torch.Tensor,
-    weights: torch.Tensor,
-) -> torch.Tensor:
-    distance = torch.sqrt((sites[:, :1] - x_mm) ** 2 + (sites[:, 1:2] - y_mm) ** 2)
-    return sums + (PEAK_HZ * torch.exp(distance * sites[:, 2:])) @ weights
+    field: Field, sums: Tensor, sites: Tensor, x_mm: Tensor, y_mm: Tensor, weights: Tensor
+) -> Tensor:
+    return sums + summed_hz(field, sites, x_mm, y_mm) @ weights
 
 
 @torch.compile(dynamic=False)
-def areas(shift: torch.Tensor, margins: torch.Tensor, noise: float) -> torch.Tensor:
+def areas(shift: Tensor, margins: Tensor, noise: float) -> Tensor:
     moved = margins + shift
     noisy = torch.special.ndtr(moved / noise) - torch.special.ndtr(margins / noise)
     hard = (moved > 0).float() - (margins > 0).float()
@@ -43,7 +72,7 @@ def areas(shift: torch.Tensor, margins: torch.Tensor, noise: float) -> torch.Ten
 
 
 class TorchSweep:
-    """Both methods take `(site, 3)` rows of x, y and current."""
+    """The methods take `(candidate, contact, 3)` rows of x, y and dose."""
 
     def __init__(
         self,
@@ -52,61 +81,82 @@ class TorchSweep:
         per_hz: float,
         noise: float,
         mode: str,
+        field: str,
     ) -> None:
-        order = KDTree(positions_mm).indices
-        self.activations, self.positions = (
-            tensor(activations[..., order]),
-            tensor(positions_mm[order]),
-        )
-        self.per_hz = per_hz if mode == "additive" else self.activations / 30
-        self.noise = noise
+        self.activations, self.positions = tensor(activations), tensor(positions_mm)
+        self.per_hz = per_hz if mode == "additive" else self.activations / BASE_HZ
+        self.noise, (self.field, self.constant_of) = noise, FIELDS[field]
         ends = standardised(self.activations[:, [0, -1]].double())
         direction = torch.nn.functional.normalize(ends[:, 1] - ends[:, 0], dim=-1)[:, None]
         self.margins = (self.activations * direction).sum(-1).float()
-        self.weights = (direction * self.per_hz).float().flatten(0, 1).T.contiguous()
+        weights = (direction * self.per_hz).float().flatten(0, 1).T
+        self.columns = weights.shape[1]
+        self.weights = torch.nn.functional.pad(weights, (0, -self.columns % 8)).contiguous()
 
     @torch.no_grad()
     def direct(self, candidates: np.ndarray) -> np.ndarray:
         """One site at a time: perturb, correlate with both ends, count choices. The hard ΔAUC."""
 
-        def curve(samples: torch.Tensor) -> torch.Tensor:
+        def curve(samples: Tensor) -> Tensor:
             first, last = (standardised(samples) @ ends).unbind(-1)
             return (last > first).float().mean(0)
 
         sham = self.activations
         ends = standardised(sham[:, [0, -1]]).mT
         sham_curve, scores = curve(sham), []
-        for row in tensor(candidates):
-            field = PEAK_HZ * torch.exp(
-                -(self.positions - row[:2]).norm(dim=-1) / spread_mm(row[2])
-            )
-            change = curve(sham + field * self.per_hz) - sham_curve
+        for site in self._sites(tensor(candidates)).split(1):
+            field_hz = summed_hz(self.field, site, *self.positions.T)
+            change = curve(sham + field_hz * self.per_hz) - sham_curve
             scores.append(torch.trapezoid(change, dx=1 / (len(change) - 1)))
         return torch.stack(scores).cpu().numpy()
 
-    @torch.no_grad()
-    def compiled(self, candidates: np.ndarray, block: int, tiles: int, skip: bool) -> np.ndarray:
-        """topojax's algebra under torch.compile: `(site, 2)` noisy and hard ΔAUC."""
-        order = KDTree(candidates[:, :2], leafsize=256).indices if skip else slice(None)
-        rows = tensor(candidates[order])
-        rows[:, 2] = -1 / spread_mm(rows[:, 2])
-        columns = self.weights.shape[1]
-        weights = torch.nn.functional.pad(self.weights, (0, -columns % 8)).unflatten(0, (tiles, -1))
-        places = self.positions.unflatten(0, (tiles, -1))
-        parts = list(zip(*places.permute(2, 0, 1).contiguous(), weights, strict=True))
-        low, high = places.amin(1), places.amax(1)
-        scores = []
-        for sites in rows.split(block):
-            near = [True] * tiles
-            if skip:
-                gap = (sites[:, None, :2].clamp(low, high) - sites[:, None, :2]).norm(dim=-1)
-                near = (PEAK_HZ * torch.exp(gap * sites[:, 2:]) > NEGLIGIBLE_HZ).any(0).tolist()
-            sums = rows.new_zeros(len(sites), weights.shape[-1])
-            for part, needed in zip(parts, near, strict=True):
-                if needed:
-                    sums = add_tile(sums, sites, *part)
-            shift = sums[:, :columns].unflatten(1, (len(self.margins), -1))
-            scores.append(areas(shift, self.margins, self.noise))
-        result = np.empty((len(candidates), 2), np.float32)
-        result[order] = torch.cat(scores).cpu().numpy()
-        return result
+    def compiled(self, candidates: np.ndarray, block: int, tiles: int, sloped: bool) -> np.ndarray:
+        """topojax's algebra under torch.compile: the noisy ΔAUC, then the hard or the slopes."""
+        places = self.positions.unflatten(0, (tiles, -1)).permute(2, 0, 1).contiguous()
+        parts = list(zip(*places, self.weights.unflatten(0, (tiles, -1)), strict=True))
+
+        def project(sites: Tensor) -> Tensor:
+            sums = sites.new_zeros(len(sites), self.weights.shape[1]).requires_grad_(sloped)
+            for part in parts:
+                sums = add_tile(self.field, sums, sites, *part)
+            return sums
+
+        scores = [self._scores(rows, project, sloped) for rows in tensor(candidates).split(block)]
+        return torch.cat(scores).cpu().numpy()
+
+    def skipping(
+        self, order: np.ndarray, places_mm: np.ndarray, weights: np.ndarray, used: np.ndarray
+    ) -> Callable[[np.ndarray, bool], np.ndarray]:
+        """`compiled`, on topojax's coarsened tiles: `used` says which, for each block of `order`.
+
+        PyTorch is given all of these ready, while topojax's time includes making them.
+        """
+        (x_mm, y_mm), by_tile = tensor(places_mm).transpose(0, 1).contiguous(), tensor(weights)
+        lists = [torch.tensor(np.flatnonzero(row)) for row in used]
+
+        def project(tiles: Tensor, sites: Tensor) -> Tensor:
+            part = [each.index_select(0, tiles).flatten(0, 1) for each in (x_mm, y_mm, by_tile)]
+            for each in part:
+                torch._dynamo.mark_dynamic(each, 0)
+            sums = sites.new_zeros(len(sites), by_tile.shape[-1])
+            return add_tile(self.field, sums.requires_grad_(sites.requires_grad), sites, *part)
+
+        def run(candidates: np.ndarray, sloped: bool) -> np.ndarray:
+            blocks = zip(tensor(candidates[order]).chunk(len(lists)), lists, strict=True)
+            scores = [self._scores(rows, partial(project, tiles), sloped) for rows, tiles in blocks]
+            return torch.cat(scores).cpu().numpy()[np.argsort(order)]
+
+        return run
+
+    def _sites(self, rows: Tensor) -> Tensor:
+        return torch.cat([rows[..., :2], self.constant_of(rows[..., 2:])], -1)
+
+    def _scores(self, rows: Tensor, project: Callable[[Tensor], Tensor], sloped: bool) -> Tensor:
+        with torch.set_grad_enabled(sloped):
+            sums = project(self._sites(rows.requires_grad_(sloped)))
+            shift = sums[:, : self.columns].unflatten(1, (len(self.margins), -1))
+            scores = areas(shift, self.margins, self.noise)
+        if not sloped:
+            return scores
+        (slopes,) = torch.autograd.grad(scores[:, 0].sum(), rows)
+        return torch.cat([scores[:, :1].detach(), slopes.flatten(1)], 1)

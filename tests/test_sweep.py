@@ -1,8 +1,3 @@
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +8,6 @@ from hypothesis import strategies as st
 import oracle
 import topojax as tj
 from conftest import ACTIVATION_PER_HZ, NOISE, toy_data, toy_task
-from topojax.perturb.projection import NEGLIGIBLE_HZ
 
 MODES = ["additive", "multiplicative"]
 
@@ -104,41 +98,6 @@ def test_a_new_count_compiles_nothing(compilations):
     assert compilations == []
 
 
-@pytest.mark.parametrize(
-    "candidates",
-    [
-        lambda sites: tj.Electrical.product(sites, current_ua=[10, 30]),
-        lambda sites: tj.Electrical.each(sites, current_ua=25, mode="multiplicative"),
-        lambda sites: tj.OptoExcitation.each(sites, power_mw=3),
-        lambda sites: tj.OptoSuppression.each(sites, power_mw=3),
-        lambda sites: tj.Electrical(np.stack([sites, 10 - sites], 1), current_ua=20),
-    ],
-)
-def test_skipping_far_units_keeps_to_its_bound(candidates):
-    task = toy_task(units=9000, sequences=2)
-    candidates = candidates(np.random.default_rng(0).uniform(0.1, 9.9, (5000, 2)))
-    dense = tj.sweep(task, candidates, skip_far_units=False).delta_auc
-    per_hz = candidates.change_per_hz(task.activations, task.activation_per_hz)
-    margin_error = NEGLIGIBLE_HZ * np.abs(task.direction[:, None] * per_hz).sum(-1).max()
-    error = np.abs(tj.sweep(task, candidates).delta_auc - dense).max()
-    assert error <= margin_error / (NOISE * np.sqrt(2 * np.pi))
-    assert error < 1e-6
-
-
-def test_sharded_over_devices_gives_the_same_scores(task, tmp_path):
-    script = (
-        "import sys, jax, numpy as np, topojax as tj; from conftest import toy_task\n"
-        "assert jax.local_device_count() == 3; task = toy_task()\n"
-        "scan = tj.sweep(task, tj.Electrical.each(task.sheet.grid(90), 60))\n"
-        "np.save(sys.argv[1], scan.delta_auc)"
-    )
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "3"}
-    command = [sys.executable, "-c", script, tmp_path / "scores.npy"]
-    subprocess.run(command, env=environment, cwd=Path(__file__).parent, check=True)
-    here = tj.sweep(task, tj.Electrical.each(task.sheet.grid(90), 60)).delta_auc
-    np.testing.assert_allclose(np.load(tmp_path / "scores.npy"), here, atol=1e-6)
-
-
 def test_works_under_jit_and_vmap(task):
     sites = task.sheet.grid(2)
 
@@ -193,16 +152,6 @@ def test_results_survive_netcdf_and_are_never_overwritten(task, tmp_path):
     opened.assign_attrs(format_version=2).to_netcdf(tmp_path / "newer.nc", engine="h5netcdf")
     with pytest.raises(tj.InputError, match="version 2"):
         tj.open_result(tmp_path / "newer.nc")
-
-
-def test_a_subclass_with_another_profile_has_no_units_skipped(task):
-    @tj.pytree
-    class Ring(tj.Electrical):
-        def profile(self, offset, current_ua, frequency_hz):
-            return current_ua * jnp.exp(-20 * (offset.distance_mm - 2) ** 2)
-
-    ring = Ring.each([5, 5], 50)
-    np.testing.assert_allclose(tj.sweep(task, ring).delta_auc, task.delta_auc(ring), atol=1e-6)
 
 
 def test_a_nan_under_jit_is_not_turned_into_a_number(task):

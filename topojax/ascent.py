@@ -12,6 +12,7 @@ import optax
 from topojax.core.batches import pad_rows, row_count, share, stop_if_abandoned, take_rows
 from topojax.core.checks import Array
 from topojax.core.devices import own_count
+from topojax.core.numerics import wide_jit
 from topojax.core.progress import counter
 from topojax.core.pytree import is_staged
 from topojax_hardware import InputError
@@ -84,13 +85,15 @@ def ascend(
     size = min(starts_at_once, 1 << (count - 1).bit_length())
     firsts, starts = range(0, count, size), jax.device_get((start, fixed))
 
+    take_step = wide_jit(_step, "optimizer")
+
     def climb(problem: Problem, first: int) -> tuple[Ascent, Point]:
         rows = np.s_[first : first + size]
         point, context = jax.device_put(pad_rows(take_rows(starts, rows), size))
         state, path = _begin(problem, point, optimizer, guard_count), []
         for step in range(steps + 1):
             stop_if_abandoned()
-            state, seen, finite, sloped = _step(problem, state, context, step == 0, optimizer)
+            state, seen, finite, sloped = take_step(problem, state, context, step == 0, optimizer)
             path.append(jax.device_get(seen))
             if step == 0:
                 first_slopes = jax.device_get(sloped)
@@ -143,7 +146,6 @@ def _begin(problem: Problem, point: Point, optimizer: Any, guard_count: int) -> 
     return _State(point, state, point, zero - jnp.inf, zero, guards, guards + PENALTY_RANGE[0])
 
 
-@functools.partial(jax.jit, static_argnames="optimizer")
 def _step(
     problem: Problem, state: _State, fixed: Any, is_first: jax.Array, optimizer: Any
 ) -> tuple[_State, Point, jax.Array, Point]:

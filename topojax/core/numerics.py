@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,16 @@ from topojax.core.checks import Array
 
 EXACT = jax.lax.Precision.HIGHEST
 """Accelerators round the inputs of a float32 product to 8 or 11 bits unless told not to."""
+
+
+@functools.cache
+def wide_jit(function: Callable[..., Any], *static_argnames: str) -> Any:
+    """`jit` with a CPU's widest vectors, which halves a field's time with AVX-512.
+
+    XLA keeps to 256 bits unless told, and can be told only by the outermost `jit`.
+    """
+    options = {"xla_cpu_prefer_vector_width": 512} if on_cpu() else None
+    return jax.jit(function, static_argnames=static_argnames, compiler_options=options)
 
 
 def length_mm(dx_mm: Array, dy_mm: Array) -> jax.Array:

@@ -23,6 +23,7 @@ MAX_RATE_HZ = 200.0
 MODES = ("additive", "multiplicative")
 DOSES = tuple(Limits().per_contact)
 UNROLLED_CONTACTS = 8
+NODES_A_SIDE = 10
 
 Mode = Literal["additive", "multiplicative"]
 ContactArrays = Mapping[str, Any]
@@ -56,12 +57,21 @@ class Perturbation:
     """Whether the field depends on distance alone and only weakens with it."""
 
     def __init_subclass__(cls) -> None:
-        if "profile" in vars(cls) and "fades_with_distance" not in vars(cls):
-            cls.fades_with_distance = False  # a parent's promise does not hold for another profile
+        if "profile" in vars(cls):  # a parent's promises do not hold for another profile
+            for promise in {"fades_with_distance", "polynomial_error"} - vars(cls).keys():
+                setattr(cls, promise, vars(Perturbation)[promise])
 
     def profile(self, offset: Offset, *settings: Any, **named: Any) -> jax.Array:
         """One contact's change of firing rate in Hz, elementwise."""
         raise NotImplementedError
+
+    def polynomial_error(self, gap_mm: jax.Array, width_mm: jax.Array) -> jax.Array:
+        """A bound, as a share of the peak, on how far one contact's field is from a polynomial.
+
+        That is the one through `NODES_A_SIDE`² Chebyshev nodes of a box with no side over
+        `width_mm`, at `gap_mm` from the contact. It must hold at every dose.
+        """
+        return jnp.full_like(gap_mm, jnp.inf)
 
     def __post_init__(self) -> None:
         one_of("mode", self.mode, MODES)
@@ -194,9 +204,10 @@ class Perturbation:
     def summed_hz(self, contacts: Iterable[ContactArrays], x_mm: Array, y_mm: Array) -> jax.Array:
         """The field of several contacts. The XLA path and the Pallas kernel both call this."""
         first, *others = (self.contact_hz(contact, x_mm, y_mm) for contact in contacts)
-        return self._cap(sum(others, first))
+        return self.capped(sum(others, first))
 
-    def _cap(self, total_hz: jax.Array) -> jax.Array:
+    def capped(self, total_hz: jax.Array) -> jax.Array:
+        """The sum of contacts' fields, within what a unit can fire."""
         # `where`, not `minimum`, which would halve the gradient of a field that is at the cap.
         total_hz = jnp.where(total_hz > self.max_rate_hz, self.max_rate_hz, total_hz)
         if self.mode == "additive":
@@ -215,7 +226,7 @@ class Perturbation:
             return total_hz + self.contact_hz(contact, x_mm, y_mm), None
 
         zero = jnp.zeros((*self.shape, len(x_mm)), self.site_mm.dtype)
-        return self._cap(jax.lax.scan(add, zero, arrays)[0])
+        return self.capped(jax.lax.scan(add, zero, arrays)[0])
 
     def field_hz(self, sheet: Sheet) -> Float[jax.Array, "... unit"]:
         """The change of firing rate of every unit of a sheet."""

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from topojax.core.checks import Numbers, instance
 from topojax.core.numerics import decay
 from topojax.core.pytree import assign, evolve, pytree, static
-from topojax.perturb.base import BASE_RATE_HZ, MAX_RATE_HZ, Mode, Offset, Perturbation
+from topojax.perturb.base import BASE_RATE_HZ, MAX_RATE_HZ, NODES_A_SIDE, Mode, Offset, Perturbation
 from topojax_hardware import InputError
 
 LIGHT_VARIANCE_MM2 = 0.234
@@ -46,6 +46,13 @@ class Electrical(Perturbation):
         peak_hz = jnp.where(active, jnp.minimum(rate_hz, self.max_rate_hz), 0)
         return peak_hz * decay(offset.distance_mm, jnp.where(active, spread_mm, 1))
 
+    def polynomial_error(self, gap_mm: jax.Array, width_mm: jax.Array) -> jax.Array:
+        # The tip is the only singularity, so Bernstein's ellipse through it gives the rate. The
+        # factor is the worst over all λ, found numerically.
+        reach = 2 * gap_mm / width_mm
+        rate = reach + jnp.sqrt(1 + reach**2)
+        return jnp.where(reach > 0.8, 0.16 / rate**NODES_A_SIDE, jnp.inf)
+
 
 @pytree
 class _Gaussian(Perturbation):
@@ -53,6 +60,11 @@ class _Gaussian(Perturbation):
 
     def _bell(self, offset: Offset) -> jax.Array:
         return decay(offset.x_mm**2 + offset.y_mm**2, 2 * self.variance_mm2)
+
+    def _bell_error(self, gap_mm: jax.Array, width_mm: jax.Array) -> jax.Array:
+        # Chebyshev's remainder, with Cramér's bound on the derivative and a numerical factor.
+        quarters = width_mm / (4 * self.variance_mm2**0.5)
+        return 1.1e-3 * quarters**NODES_A_SIDE * decay(gap_mm**2, 4 * self.variance_mm2)
 
 
 @pytree
@@ -64,6 +76,7 @@ class OptoExcitation(_Gaussian):
 
     method = "opto-excitation"
     fades_with_distance = True
+    polynomial_error = _Gaussian._bell_error
 
     def profile(self, offset: Offset, power_mw: jax.Array) -> jax.Array:
         return self.max_rate_hz * power_mw / (power_mw + self.half_power_mw) * self._bell(offset)
@@ -89,6 +102,7 @@ class OptoSuppression(_Suppression):
 
     method = "opto-suppression"
     fades_with_distance = True
+    polynomial_error = _Gaussian._bell_error
 
     def profile(self, offset: Offset, power_mw: jax.Array) -> jax.Array:
         return -self.base_rate_hz * power_mw * self._bell(offset)
@@ -103,6 +117,7 @@ class Muscimol(_Suppression):
 
     method = "muscimol"
     fades_with_distance = True
+    polynomial_error = _Gaussian._bell_error
 
     def profile(self, offset: Offset, volume_ul: jax.Array) -> jax.Array:
         return -self.base_rate_hz * volume_ul * self._bell(offset)

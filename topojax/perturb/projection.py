@@ -17,9 +17,6 @@ from topojax.sheet.geometry import Sheet
 BACKENDS = ("xla", "pallas")
 Backend = Literal["xla", "pallas"]
 
-NEGLIGIBLE_HZ = 1e-4
-"""A tile of units may be skipped where the field is at most this on every one of them."""
-
 
 def _tile_shape() -> tuple[int, int]:
     """Candidates and units whose field is held at once: it should stay in a CPU's cache."""
@@ -35,7 +32,6 @@ class Columns:
     weights: Float[jax.Array, "tile unit padded_column"]
     count: int = static()
     backend: Backend = static()
-    skips_far_tiles: bool = static()
 
     @classmethod
     def of(
@@ -43,23 +39,19 @@ class Columns:
         sheet: Sheet,
         weights: Float[Array, "column unit"],
         backend: Backend = "xla",
-        spatial_order: Array | None = None,
         candidates: int | None = None,
     ) -> Self:
-        """Tile `weights`. With units in a `spatial_order`, far tiles are skipped: no gradients."""
+        """Tile `weights`, for about so many `candidates` at a time."""
         positions_mm, by_unit = jnp.asarray(sheet.positions_mm), jnp.asarray(weights).T
-        if spatial_order is not None:
-            positions_mm, by_unit = positions_mm[spatial_order], by_unit[spatial_order]
         rows, units = _tile_shape()
         units *= max(1, rows // (candidates or rows))  # few candidates leave room for more units
-        # A power of two, so that tiles coincide with the cells of a k-d tree.
         tiles = 2 ** max(0, math.ceil(math.log2(len(sheet) / units)))
         padded = tiles * -(-len(sheet) // tiles)
         x_mm, y_mm = pad_rows(positions_mm, padded).T.reshape(2, tiles, -1)
         # 30 columns take a third longer than 32, which fill the vector registers.
         by_unit = jnp.pad(by_unit, ((0, padded - len(sheet)), (0, -len(weights) % 8)))
         tiled = by_unit.reshape(tiles, -1, by_unit.shape[-1])
-        return cls(x_mm, y_mm, tiled, len(weights), backend, spatial_order is not None)
+        return cls(x_mm, y_mm, tiled, len(weights), backend)
 
     def project(self, perturbation: Perturbation) -> Float[jax.Array, "... column"]:
         """The sum over units of field in Hz × weight, for each candidate and column."""
@@ -83,18 +75,4 @@ class Columns:
             return sums + jnp.matmul(field_hz, self.weights[tile], precision=EXACT)
 
         zero = jnp.zeros((*block.shape, self.weights.shape[-1]), float_type())
-        if not self.skips_far_tiles:
-            return jax.lax.fori_loop(
-                0, len(self.x_mm), jax.checkpoint(add, prevent_cse=False), zero
-            )
-        near = self._near_tiles(block)
-        (tiles,) = jnp.nonzero(near, size=len(near))
-        return jax.lax.fori_loop(0, near.sum(), lambda i, sums: add(tiles[i], sums), zero)
-
-    def _near_tiles(self, block: Perturbation) -> jax.Array:
-        """A field that fades with distance is strongest at the nearest point of a tile's box."""
-        contacts = block.contact_arrays()
-        x_mm = jnp.clip(contacts["x_mm"][..., None], self.x_mm.min(1), self.x_mm.max(1))
-        y_mm = jnp.clip(contacts["y_mm"][..., None], self.y_mm.min(1), self.y_mm.max(1))
-        strongest_hz = jnp.abs(block.contact_hz(contacts, x_mm, y_mm)).sum(0)
-        return ~(strongest_hz <= NEGLIGIBLE_HZ).all(0)
+        return jax.lax.fori_loop(0, len(self.x_mm), jax.checkpoint(add, prevent_cse=False), zero)

@@ -11,17 +11,19 @@ import numpy as np
 import optax
 
 from topojax.ascent import Point, ascend
-from topojax.core.batches import on_cpu
+from topojax.core.batches import on_cpu, take_rows
 from topojax.core.checks import instance, one_of, whole
 from topojax.core.devices import together
-from topojax.core.pytree import evolve, pytree, static
+from topojax.core.numerics import wide_jit
+from topojax.core.pytree import evolve, is_staged, pytree, static
 from topojax.perturb.base import Perturbation
+from topojax.perturb.far_field import MIN_CANDIDATES, neighbours_together, tiles_of
 from topojax.search.constraints import MIN_SPACING_MM, Bounds, Constraints, checked_search
 from topojax.search.latents import LATENT_SCALE_SD, MovableEnds
 from topojax.search.result import Result
 from topojax.search.sweeping import sweep
 from topojax.tasks.choice import end_margins
-from topojax.tasks.two_afc import TwoAFC
+from topojax.tasks.two_afc import AnyColumns, TwoAFC
 from topojax_hardware import InputError, Limits
 
 Objective = Callable[[TwoAFC, Perturbation], jax.Array]
@@ -29,6 +31,7 @@ Objective = Callable[[TwoAFC, Perturbation], jax.Array]
 LEARNING_RATE = 0.1
 STEPS, STEPS_WITH_LATENTS = 150, 25
 MAX_STEPS, MAX_STARTS = 10**6, 10**6
+MAX_KEPT_VALUES, MAX_CONTACT_PAIRS = 10**9, 10**8
 
 
 @together()
@@ -44,6 +47,7 @@ def optimize(
     limits: Limits | None = None,
     charge_budget_nc: float | None = None,
     min_spacing_mm: float = MIN_SPACING_MM,
+    skip_far_units: bool = True,
 ) -> Result:
     """Climb from each candidate of `starts`, and return the best point that each one met.
 
@@ -61,6 +65,8 @@ def optimize(
         charge_budget_nc: The charge a phase, summed over contacts, at the limits' phase width.
             Starts are first moved into this budget, the bounds and the spacing.
         min_spacing_mm: The least distance between simultaneous contacts.
+        skip_far_units: As in `sweep`, while 1,024 or more starts climb ΔAUC on fixed images. The
+            result's ΔAUC always counts every unit.
     """
     limits = checked_search(task, "starts", starts, limits)
     instance("objective", objective, (Callable, NoneType), "a function of (task, candidate)")
@@ -72,6 +78,17 @@ def optimize(
     names = [over] if isinstance(over, str) else list(over)
     check_request(names, [*starts.values, "latents"], steps, objective is None and task.noise == 0)
     free = [name for name in starts.values if name in names]
+    default_steps = STEPS_WITH_LATENTS if "latents" in names else STEPS
+    steps = default_steps if steps is None else int(steps)
+    kept = (steps + 1) * (starts.size + sum(starts.values[name].size for name in free))
+    if "latents" in names and task.sequences is not None:
+        kept += starts.size * task.sequences.latents.size
+    if kept > MAX_KEPT_VALUES:
+        raise InputError(
+            f"The paths of {starts.size:,} starts over {steps:,} steps hold {kept:,} numbers, over "
+            f"the limit of {MAX_KEPT_VALUES:,}. Use fewer starts or steps."
+        )
+    whole("starts × contacts²", starts.size * starts.contact_count**2, high=MAX_CONTACT_PAIRS)
     region = Constraints.of(
         starts,
         free,
@@ -81,23 +98,28 @@ def optimize(
         charge_budget_nc,
         min_spacing_mm,
     )
-    point = {name: starts.values[name] for name in free}
     latents = MovableEnds.of(task) if "latents" in names else None
+    order, columns = np.arange(starts.size), None
+    many = not (objective or latents or is_staged((task, starts))) and starts.size >= MIN_CANDIDATES
+    if skip_far_units and many and task.can_coarsen(starts):
+        order = neighbours_together(jax.device_get(starts))  # neighbours climb the same hills
+        tiles = tiles_of(jax.device_get(task.sheet))
+        columns = wide_jit(TwoAFC.columns)(task.essentials(), starts[:1], tiles)
+    point = {name: starts.values[name][order] for name in free}
     if latents is not None:
         point["latents"] = np.zeros((*starts.shape, *latents.scores.shape), latents.scores.dtype)
-    default_steps = STEPS if latents is None else STEPS_WITH_LATENTS
-    steps = default_steps if steps is None else int(steps)
     # A user's objective may read anything in the task.
     seen = task if objective or latents else task.essentials()
     ascent = ascend(
-        jax.device_put(_Search(evolve(seen, image_files=()), region, latents, objective)),
+        jax.device_put(_Search(evolve(seen, image_files=()), region, latents, columns, objective)),
         point,
-        starts,
+        starts[order],
         optimizer or default_optimizer(steps),
         steps,
         starts_at_once=1 if latents or task.layer != task.readout else 256 if on_cpu() else 4096,
         guard_count=2 * len(task.margins) if latents else 0,
     )
+    ascent = take_rows(ascent, np.argsort(order))
     if not np.isfinite(ascent.objective).any():
         raise InputError(
             f"{starts.contact_count} contacts could not be placed {min_spacing_mm:g} mm apart "
@@ -143,6 +165,7 @@ class _Search:
     task: TwoAFC
     region: Constraints
     latents: MovableEnds | None
+    columns: AnyColumns | None
     objective: Objective | None = static()
 
     @property
@@ -164,7 +187,7 @@ class _Search:
 
     def _value(self, task: TwoAFC, candidates: Perturbation) -> jax.Array:
         if self.objective is None:
-            return task.delta_auc(candidates)
+            return task.delta_auc_of(task.margin_shift(candidates, self.columns))
         values = jax.vmap(functools.partial(self.objective, task))(candidates)
         if not isinstance(values, jax.Array) or values.size != candidates.shape[0]:
             raise InputError(

@@ -20,6 +20,7 @@ from topojax.models.reference import default_activation_per_hz
 from topojax.models.resnet import IT
 from topojax.models.tdann import TDANN, check_order
 from topojax.perturb.base import BASE_RATE_HZ, Perturbation, check_perturbation
+from topojax.perturb.far_field import CoarsenedColumns, is_worthwhile
 from topojax.perturb.projection import BACKENDS, Backend, Columns
 from topojax.sheet.geometry import Sheet
 from topojax.stats import area_under
@@ -32,6 +33,8 @@ from topojax_hardware.files import PathLike
 FILES_AT_ONCE = 512
 ALIKE_ENDS = 1e-6
 """Ends whose margin is below this share of their activity differ by rounding alone."""
+
+AnyColumns = Columns | CoarsenedColumns
 
 
 @pytree
@@ -265,7 +268,7 @@ class TwoAFC:
         return clear_residue(perturbed - sham, jnp.broadcast_to(shift == 0, perturbed.shape))
 
     def margin_shift(
-        self, perturbation: Perturbation, columns: Columns | None = None
+        self, perturbation: Perturbation, columns: AnyColumns | None = None
     ) -> Float[jax.Array, "... sequence level"]:
         """How far a perturbation moves each sample towards the last image.
 
@@ -279,15 +282,27 @@ class TwoAFC:
         model = None if self.layer == self.readout else self.model
         return evolve(self, model=model, generator=None, sequences=None, image_files=())
 
-    def columns(self, perturbation: Perturbation, spatial_order: Array | None = None) -> Columns:
-        """What 1 Hz on each unit adds to each margin, where the perturbed layer is the readout."""
+    def columns(self, perturbation: Perturbation, tiles: Array | None = None) -> AnyColumns:
+        """What 1 Hz on each unit adds to each margin, where the perturbed layer is the readout.
+
+        With the sheet's `tiles`, far units are taken together.
+        """
         per_hz = perturbation.change_per_hz(self.activations, self.activation_per_hz)
         weights = (self.direction[:, None] * per_hz).reshape(-1, len(self.sheet))
-        return Columns.of(self.sheet, weights, self.backend, spatial_order, perturbation.size)
+        if tiles is not None:
+            return CoarsenedColumns.of(self.sheet, weights, tiles)
+        return Columns.of(self.sheet, weights, self.backend, perturbation.size)
+
+    def can_coarsen(self, perturbation: Perturbation) -> bool:
+        """Whether taking far units together is possible, and saves time."""
+        projects = self.layer == self.readout and self.backend == "xla"
+        return projects and is_worthwhile(self.sheet, perturbation)
 
 
 @jax.jit
-def _margin_shift(task: TwoAFC, perturbation: Perturbation, columns: Columns | None) -> jax.Array:
+def _margin_shift(
+    task: TwoAFC, perturbation: Perturbation, columns: AnyColumns | None
+) -> jax.Array:
     if task.model is None:
         shift = (columns or task.columns(perturbation)).project(perturbation)
     else:
