@@ -7,41 +7,13 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-MEAN, SD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None].to(DEVICE)
+from torch_networks import DEVICE, ResNet
 
 
-class Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        stride = outputs // inputs
-        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
-        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
-        self.bn1, self.bn2 = nn.BatchNorm2d(outputs), nn.BatchNorm2d(outputs)
-        self.downsample = nn.Sequential()
-        if stride > 1:
-            self.downsample.append(nn.Conv2d(inputs, outputs, 1, stride, bias=False))
-            self.downsample.append(nn.BatchNorm2d(outputs))
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_())) + self.downsample(x)).relu_()
-
-
-class Network(nn.Module):
+class Network(ResNet):
     def __init__(self) -> None:
         super().__init__()
-        self.conv1, self.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
-        for stage, width in enumerate((64, 128, 256, 512), 1):
-            blocks = nn.Sequential(Block(max(64, width // 2), width), Block(width, width))
-            self.add_module(f"layer{stage}", blocks)
         self.head = nn.Sequential(nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 128))
-
-    def forward(self, images: torch.Tensor) -> tuple[list[torch.Tensor], torch.Tensor]:
-        x = functional.max_pool2d(self.bn1(self.conv1((images - MEAN) / SD)).relu_(), 3, 2, 1)
-        maps = []
-        for block in (*self.layer1, *self.layer2, *self.layer3, *self.layer4):
-            maps.append(x := block(x))
-        return maps, self.head(x.mean((2, 3)))
 
 
 def spatial_loss(maps: torch.Tensor, units: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
@@ -60,13 +32,9 @@ def training_step(
     weights: dict[str, np.ndarray],
     views: np.ndarray,
     neighbourhoods: list[tuple[np.ndarray, np.ndarray]],
-    *,
-    channels_last: bool,
-    compiled_bfloat16: bool = False,
 ) -> Callable[[], tuple[float, float]]:
     """A function that takes one step on `views`, and gives its loss and its gradient's norm."""
-    torch.backends.cudnn.benchmark = True
-    layout = torch.channels_last if channels_last else torch.contiguous_format
+    layout, compiled_bfloat16 = torch.channels_last, DEVICE != "cpu"
     network = Network()
     network.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
     network.to(DEVICE, memory_format=layout)
@@ -77,7 +45,8 @@ def training_step(
 
     def total() -> torch.Tensor:
         with torch.autocast(DEVICE, torch.bfloat16, compiled_bfloat16):
-            maps, embeddings = network(images)
+            maps = network(images)
+            embeddings = network.head(maps[-1].mean((2, 3)))
         z = functional.normalize(embeddings.float())
         similarity = (z @ z.T / 0.1).masked_fill(rows[:, None] == rows, -torch.inf)
         spatial = sum(spatial_loss(x, *hood) for x, hood in zip(maps, hoods, strict=True))

@@ -1,12 +1,12 @@
-"""Time a SimCLR step with the spatial loss beside PyTorch, and training from JPEG files."""
+"""Time SimCLR steps with the spatial loss beside PyTorch on ready views."""
 
-import argparse
-import json
+import functools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
-from run import ON_CPU, Row, median_seconds, seconds  # first: it sets JAX's use of GPU memory
+from timing import SCALE, FirstCall, Row, Size, compare, first_call, on_cpu  # first: it sets up JAX
 
 # isort: split
 import jax
@@ -16,19 +16,10 @@ from safetensors.numpy import load_file
 
 import topojax as tj
 from topojax.core.pytree import evolve
-from topojax.training.curves import read_curves
 from topojax.training.training import Setup
-from topojax_hardware.files import new_file
-from torch_training import training_step
 
-BASELINES = {
-    "PyTorch float32": {"channels_last": False},
-    "PyTorch float32, channels last": {"channels_last": True},
-} | (
-    {}
-    if ON_CPU
-    else {"compiled bfloat16 PyTorch": {"channels_last": True, "compiled_bfloat16": True}}
-)
+FLOP_A_VIEW = 3 * 3.63e9
+"""Forward, and the gradients of inputs and kernels, by direct sums. We need fewer."""
 
 
 def write_photos(folder: Path, count: int) -> None:
@@ -53,74 +44,48 @@ def torch_weights(setup: Setup, folder: Path) -> dict[str, np.ndarray]:
     return weights
 
 
-def compare(config: tj.TrainConfig, scratch: Path, repeats: int) -> Iterator[Row]:
-    setup = Setup(config)
-    size, groups = setup.layout.image_size, config.spatial_groups
-    state, fixed = setup.begin(0)
-    batch = setup.photos.read(range(config.batch_size), setup.side)
-    views = np.float32(np.random.default_rng(0).random((2 * config.batch_size, size, size, 3)))
+@functools.cache
+def checked_steps(batch_size: int) -> tuple[Callable[[], Any], Callable[[], Any], FirstCall]:
+    """Our step and PyTorch's, and our first call. Both sizes use them, so they compile once."""
+    with tempfile.TemporaryDirectory() as scratch:
+        photos = Path(scratch, "photos")
+        write_photos(photos, batch_size)
+        config = tj.TrainConfig.of(images=photos, batch_size=batch_size, learning_rate=0.01)
+        setup = Setup(config)
+        batch = setup.photos.read(range(batch_size), setup.side)
+        weights = torch_weights(setup, Path(scratch, "start"))
 
     # With one neighbourhood to draw from, both sides must find the same loss and gradient.
-    single = {
-        name: evolve(each, units=each.units[:1]) for name, each in setup.neighbourhoods.items()
-    }
-    hoods = [
-        (np.int64(each.units.repeat(groups, 0)), each.positions_mm) for each in single.values()
-    ]
-    checked = evolve(fixed, neighbourhoods=single), views, None, jax.random.key(0)
-    ours = jax.jit(setup.trainer.descend)(state, *checked)[1]
-    weights = torch_weights(setup, scratch / "start")
-    steps = {name: training_step(weights, views, hoods, **how) for name, how in BASELINES.items()}
-    for step in steps.values():
-        expected = [ours["loss"], ours["gradient_norm"]]
-        np.testing.assert_allclose(step(), expected, rtol=2e-3 if ON_CPU else 0.1)
+    single = {k: evolve(each, units=each.units[:1]) for k, each in setup.neighbourhoods.items()}
+    setup.neighbourhoods = single
+    state, fixed = setup.begin(0)
+    views = np.asarray(jax.jit(setup.trainer.views)(state, fixed, batch.arrays))
 
-    def our_step() -> None:
+    def ours() -> list[np.ndarray]:
         """From 8-bit images on the host. PyTorch's views are ready, and on the device."""
         nonlocal state
         state, metrics = setup.step(state, fixed, batch)
-        jax.block_until_ready(metrics)
+        return jax.device_get([metrics["loss"], metrics["gradient_norm"]])
 
-    first_call_s = seconds(our_step)
-    times = median_seconds({"ours": our_step, **steps}, repeats)
-    name, rate = f"{config.batch_size} images at {size} px", config.batch_size / times["ours"]
-    for baseline in steps:
-        yield {
-            "name": f"training step, {name}",
-            "ratio": times[baseline] / times["ours"],
-            "baseline": baseline,
-            "images_per_s": rate,
-            "first_call_s": first_call_s,
-        }
-    del steps, state
-    (folder,) = tj.train(config, scratch / "run")
-    from_files = read_curves(folder / "curves.csv")["images_per_s"].iloc[-1]
-    yield {
-        "name": f"training from JPEG files, {name}",
-        "ratio": from_files / rate,
-        "baseline": "our step on one batch",
-        "images_per_s": from_files,
-    }
+    first = first_call(ours)
+    from torch_training import training_step
+
+    groups = config.spatial_groups
+    hoods = [(np.int64(one.units.repeat(groups, 0)), one.positions_mm) for one in single.values()]
+    theirs = training_step(weights, views, hoods)
+    # On a CPU, PyTorch's own gradient is 0.2% from what it finds in float64.
+    np.testing.assert_allclose(theirs(), first.result, rtol=5e-3 if on_cpu() else 0.1)
+    return ours, theirs, first
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, required=True, help="a new JSON file")
-    parser.add_argument("--batch-size", type=int, default=8 if ON_CPU else 256)
-    parser.add_argument("--layout", default="embedded", help="a model folder, for its image size")
-    parser.add_argument("--repeats", type=int, default=5)
-    options = parser.parse_args()
-    timed = 5 if ON_CPU else 100
-    with new_file(options.out) as result, tempfile.TemporaryDirectory() as scratch:
-        write_photos(Path(scratch, "photos"), 4 * options.batch_size)
-        config = tj.TrainConfig.of(
-            images=Path(scratch, "photos"), layout=options.layout, batch_size=options.batch_size,
-            learning_rate=0.01, steps=2 * timed, log_every=timed,
-        )  # fmt: skip
-        rows = list(compare(config, Path(scratch), options.repeats))
-        print(*rows, sep="\n")
-        result.write_text(json.dumps(rows, indent=1) + "\n")
-
-
-if __name__ == "__main__":
-    main()
+def rows(size: Size) -> Iterator[Row]:
+    batch_size, steps = 8 if on_cpu() else 256, SCALE[size]
+    ours, theirs, first = checked_steps(batch_size)
+    baseline = "channels-last PyTorch" if on_cpu() else "compiled bfloat16 PyTorch"
+    images = steps * batch_size
+    yield from compare(
+        f"training, {steps} × {batch_size} images at 224 px",
+        lambda: [ours() for _ in range(steps)],
+        {baseline: lambda: [theirs() for _ in range(steps)]},
+        first, images, "images", 2 * images * FLOP_A_VIEW, repeats=3 if steps == 1 else 1,
+    )  # fmt: skip

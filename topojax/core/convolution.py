@@ -166,7 +166,7 @@ def _forward(
     if _tiles_pay(x, kernel.shape[2:], window):
         along_rows = functools.partial(_forward, window=_ROW_3, backwards=backwards)
         return winograd.convolve(x, kernel, along_rows, backwards)
-    if backwards and kernel.size > x.size:  # then patches cost less than to transpose the kernel
+    if backwards and 4 * kernel.size > x.size:  # then patches cost less than a transposed kernel
         by_output = jnp.moveaxis(kernel[::-1, ::-1], 2, 0).reshape(kernel.shape[2], -1)
         return jnp.inner(_patches(x, window), by_output)
     kernel = kernel[::-1, ::-1].swapaxes(2, 3) if backwards else kernel
@@ -202,19 +202,22 @@ def _interleaved(phases: Mapping[Any, jax.Array], stride: int) -> jax.Array:
 
 
 def _kernel_gradient(x: jax.Array, dy: jax.Array, window: _Window) -> jax.Array:
-    def by_patches(x: jax.Array, dy: jax.Array, window: _Window) -> jax.Array:
-        products = jnp.tensordot(_patches(x, window), dy, ((0, 1, 2), (0, 1, 2)))
-        return products.reshape(*window.size, x.shape[-1], dy.shape[-1])
+    inputs, outputs, over_pixels = x.shape[-1], dy.shape[-1], ((0, 1, 2), (0, 1, 2))
+
+    def along_rows(x: jax.Array, dy: jax.Array) -> jax.Array:
+        # XLA transposes the first factor, which is slow, so the patches are the second.
+        products = jnp.tensordot(x, _patches(dy, _ROW_3), over_pixels)
+        return products.reshape(inputs, 3, outputs).swapaxes(0, 1)[None, ::-1]
 
     def of_group(pair: tuple[jax.Array, jax.Array]) -> jax.Array:
-        if _tiles_pay(x, (x.shape[-1], dy.shape[-1]), window):
-            along_rows = functools.partial(by_patches, window=_ROW_3)
+        if _tiles_pay(x, (inputs, outputs), window):
             return winograd.kernel_gradient(*pair, along_rows)
-        return by_patches(*pair, window)
+        products = jnp.tensordot(_patches(pair[0], window), pair[1], over_pixels)
+        return products.reshape(*window.size, inputs, outputs)
 
     groups = _groups((x, dy), dy.shape[1] * dy.shape[2])
-    patches = math.prod(groups[1].shape[1:4])
-    if row_count(groups) == 1 or patches < 4 * dy.shape[-1]:  # each group writes a whole kernel
+    # Each group writes a whole kernel, which takes many pixels to repay.
+    if row_count(groups) == 1 or math.prod(groups[1].shape[1:4]) < 4 * outputs:
         return of_group((x, dy))
     return jax.lax.map(of_group, groups).sum(0)
 

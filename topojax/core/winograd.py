@@ -37,19 +37,23 @@ def convolve(x: jax.Array, kernel: jax.Array, along_rows: AlongRows, flipped: bo
 
     # XLA makes at the very start all that does not wait for `x`, and holds it: each point's kernel
     # or, for a loop, the room for its results. The smaller is chosen.
-    products = _at_points(at_point, _TAPS[:, ::-1] if flipped else _TAPS, x, kernel.size > x.size)
+    products = _at_points(
+        at_point, _TAPS[:, ::-1] if flipped else _TAPS, x, 2 * kernel.size > x.size
+    )
     y = _mix(_OUTPUTS.astype(x.dtype)[..., None, None], (each[:, :, None] for each in products))
     return y.reshape(len(x), -1, *y.shape[3:])[:, : x.shape[1]]
 
 
 def kernel_gradient(x: jax.Array, dy: jax.Array, along_rows: AlongRows) -> jax.Array:
     """`along_rows(x, dy)` is the gradient of a kernel of one row."""
-    inputs, outputs = _tile_rows(_padded(x, 1), 1), _tile_rows(_padded(dy, 0), 0)
+    inputs, outputs = _padded(x, 1), _padded(dy, 0)
 
     def at_point(pixels: Any, weights: Any) -> jax.Array:
-        return along_rows(_mix(pixels, inputs), _mix(weights, outputs))
+        return along_rows(
+            _mix(pixels, _tile_rows(inputs, 1)), _mix(weights, _tile_rows(outputs, 0))
+        )
 
-    products = _at_points(at_point, _OUTPUTS, x, looped=False)
+    products = _at_points(at_point, _OUTPUTS, x, looped=True)
     return _mix(_TAPS.astype(x.dtype)[..., None, None, None], products)
 
 

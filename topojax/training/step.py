@@ -88,11 +88,12 @@ class Trainer:
 
     def step(self, state: State, fixed: Fixed, batch: dict[str, Any]) -> tuple[State, Metrics]:
         """Augment a batch of `pixels`, `aspects` and `labels`, and descend once."""
-        key = jax.random.fold_in(jax.random.key(fixed.seed), state.step)
-        augment_key, spatial_key = jax.random.split(key)
-        size, config = self.image_size, self.config
-        views = augment(augment_key, batch["pixels"], batch["aspects"], size, config)
-        return self.descend(state, fixed, views, batch["labels"], spatial_key)
+        views = self.views(state, fixed, batch)
+        return self.descend(state, fixed, views, batch["labels"], _keys(state, fixed)[1])
+
+    def views(self, state: State, fixed: Fixed, batch: dict[str, Any]) -> jax.Array:
+        key = _keys(state, fixed)[0]
+        return augment(key, batch["pixels"], batch["aspects"], self.image_size, self.config)
 
     def descend(
         self, state: State, fixed: Fixed, views: jax.Array, labels: jax.Array, key: jax.Array
@@ -130,6 +131,11 @@ class Trainer:
         # At α = 0 they are still logged, but cost no gradient.
         loss = task + config.alpha * sum(spatial.values()) if config.alpha else task
         return {"loss": loss, "task_loss": task, **spatial}
+
+
+def _keys(state: State, fixed: Fixed) -> jax.Array:
+    """A step's keys for its views and for its neighbourhoods."""
+    return jax.random.split(jax.random.fold_in(jax.random.key(fixed.seed), state.step))
 
 
 def _outside_batch_norm(parameters: Any) -> Any:
