@@ -9,7 +9,7 @@ from scipy import integrate, stats
 from scipy.spatial.distance import cdist
 
 import topojax as tj
-from topojax.stats import bootstrap, mean_interval
+from topojax.stats import mean_interval
 from topojax.tasks import readout as readouts
 
 PER_HZ, NOISE = 0.03, 0.3
@@ -150,13 +150,7 @@ def test_bad_input_is_refused(make, message):
         make()
 
 
-def test_intervals_match_scipy():
-    first, second = RNG.normal(1, 2, 9), RNG.normal(0, 1, 40)
-    student = stats.ttest_1samp(first, 0).confidence_interval()
-    np.testing.assert_allclose(mean_interval(first), [first.mean(), *student])
-    welch = stats.ttest_ind(first, second, equal_var=False).confidence_interval()
-    np.testing.assert_allclose(mean_interval(first, less=second)[1:], welch)
-    mean, missing = bootstrap(lambda rows: [second[rows].mean(), np.nan], 40, RNG)
-    peer = stats.bootstrap([second], np.mean, method="percentile", random_state=0)
-    np.testing.assert_allclose(mean, [second.mean(), *peer.confidence_interval], atol=0.03)
-    assert np.isnan(missing).all()
+def test_a_means_interval_matches_scipy():
+    sample = RNG.normal(1, 2, 5)
+    student = stats.ttest_1samp(sample, 0).confidence_interval()
+    np.testing.assert_allclose(mean_interval(sample), [sample.mean(), *student])

@@ -87,9 +87,7 @@ def test_similarity_by_distance_is_the_mean_r_of_each_bins_pairs():
         gaps = np.abs(np.linalg.norm(site_mm[i] - site_mm[j]) - rajalingham2019.DISTANCES_MM)
         by_bin[gaps.argmin()].append(np.corrcoef(deficits[i], deficits[j])[0, 1])
     expected = [np.mean(each) if each else np.nan for each in by_bin]
-    found = np.array(rajalingham2019.similarity_by_distance(rng, site_mm, deficits))
-    np.testing.assert_allclose(found[:, 0], [*expected, expected[0] - expected[5]])
-    assert np.isnan(found[6]).all() and found[0, 1] < found[0, 0] < found[0, 2] < 0.5
+    np.testing.assert_allclose(rajalingham2019.similarity_by_distance(site_mm, deficits), expected)
 
 
 def test_sites_are_drawn_on_their_side_of_the_threshold_or_are_the_best_there_are():
@@ -102,10 +100,9 @@ def test_sites_are_drawn_on_their_side_of_the_threshold_or_are_the_best_there_ar
 def test_a_trend_is_scipys_line():
     rng = np.random.default_rng(0)
     x, noise = rng.normal(size=(2, 60))
-    r, slope = sites.Sites(POSITIONS[:60], x, x > 1).trend(2 * x + 3 * noise, rng)
+    found = sites.Sites(POSITIONS[:60], x, x > 1).trend(2 * x + 3 * noise)
     line = stats.linregress(x, 2 * x + 3 * noise)
-    assert (r.value, slope.value) == pytest.approx((line.rvalue, line.slope))
-    assert slope.high - slope.low == pytest.approx(4 * line.stderr, rel=0.3)
+    assert found == pytest.approx((line.rvalue, line.slope))
 
 
 def test_moellers_sites_are_a_planted_patch_and_places_far_from_it():
@@ -153,6 +150,7 @@ def test_bad_input_is_refused_before_a_network_runs(images, tmp_path):
         (None, {"caltech": images["floc"]}, "0 images of 'faces_easy', and 127 are needed"),
         ("afraz2006", {"caltech": damaged}, "lamp/3.png: it is damaged"),
         ("moeller2017", {"moeller": renamed}, "first.png does not name its identity"),
+        (None, {"repeats": 1}, "repeats is 1. Give a whole number from 2"),
         (None, {"seed": -1}, "seed is -1"),
     ]:
         with pytest.raises(tj.InputError, match=message):
@@ -163,7 +161,7 @@ def test_bad_input_is_refused_before_a_network_runs(images, tmp_path):
 def test_the_command_finds_a_toys_topography_and_not_its_controls(images, topojax, monkeypatch):
     monkeypatch.setattr("topojax.models.files.load_model", lambda name: ToyModel())
     monkeypatch.setattr(running, "default_activation_per_hz", lambda *networks: PER_HZ)
-    given = " ".join(f"--{name} {path}" for name, path in images.items())
+    given = " ".join(f"--{name} {path}" for name, path in images.items()) + " --repeats 2"
     status, printed = topojax(f"validate --out all {given} --model <b>toy --json")
     assert status == 0
     summary = json.loads(printed.out)
@@ -174,11 +172,14 @@ def test_the_command_finds_a_toys_topography_and_not_its_controls(images, topoja
     def found(experiment, measure, mode, positions="model"):
         return summary["experiments"][experiment]["measures"][measure][mode][positions]
 
-    assert found("afraz2006", "r", "additive")["direction"] == "same"
+    points = summary["experiments"]["afraz2006"]["points"]["additive"]["model"]
+    r = [np.corrcoef(each["face_d_prime"], each["effect"])[0, 1] for each in points]
+    assert found("afraz2006", "r", "additive")["repeats"] == pytest.approx(r, abs=1e-5)
+    assert r[0] != r[1] and min(r) > 0
     shuffled = found("afraz2006", "face_sites", "additive", "shuffled")
-    assert found("afraz2006", "face_sites", "additive")["low"] > shuffled["high"]
-    assert found("rajalingham2019", "d_prime", "multiplicative")["direction"] == "same"
-    assert found("moeller2017", "faces_same", "additive")["direction"] == "same"
+    assert min(found("afraz2006", "face_sites", "additive")["repeats"]) > max(shuffled["repeats"])
+    assert max(found("rajalingham2019", "d_prime", "multiplicative")["repeats"]) < 0
+    assert max(found("moeller2017", "faces_same", "additive")["repeats"]) < 0
 
     # An experiment alone gives what it gave among the others, and nothing is overwritten.
     status, printed = topojax(f"validate --out one {given} --only Afraz2015")

@@ -1,7 +1,6 @@
 """Statistics that know nothing of networks."""
 
 import math
-from collections.abc import Callable
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -16,7 +15,6 @@ from topojax.core.checks import Array, Numbers, floats, whole
 from topojax_hardware import InputError
 
 RELATIVE_PENALTIES = np.logspace(-4, 4, 33)
-RESAMPLES = 1999
 
 
 def area_under(curve: Float[Array, "... level"], levels: Float[Array, "level"]) -> jax.Array:
@@ -66,36 +64,12 @@ class Measured(NamedTuple):
     high: float
 
 
-def mean_interval(values: Numbers, less: Numbers | None = None) -> Measured:
-    """A mean with Student's interval, or, `less` that of another sample, with Welch's."""
-    given = [values] if less is None else [values, less]
-    samples = [np.asarray(each, np.float64) for each in given]
-    for sample in samples:
-        floats("The sample", sample, "value")
-        whole("The size of a sample", len(sample), 2)
-    value = float(samples[0].mean() - sum(each.mean() for each in samples[1:]))
-    variances = np.array([each.var(ddof=1) / len(each) for each in samples])
-    if not variances.any():
-        return Measured(value, value, value)
-    freedom = 1 / ((variances / variances.sum()) ** 2 / [len(each) - 1 for each in samples]).sum()
-    reach = float(stdtrit(freedom, 0.975) * np.sqrt(variances.sum()))
-    return Measured(value, value - reach, value + reach)
-
-
-def bootstrap(
-    statistic: Callable[[np.ndarray], Numbers], count: int, rng: np.random.Generator
-) -> list[Measured]:
-    """Each value of `statistic(rows)`, with the percentile interval of resampling `count` rows.
-
-    A resample in which a value is NaN does not count towards that value's interval.
-    """
-    values = np.ravel(statistic(np.arange(count)))
-    draws = np.array([np.ravel(statistic(r)) for r in rng.integers(count, size=(RESAMPLES, count))])
-    ends = [
-        np.nanquantile(column, [0.025, 0.975]) if np.isfinite(value) else [np.nan, np.nan]
-        for value, column in zip(values, draws.T, strict=True)
-    ]
-    return [Measured(*row) for row in np.column_stack([values, np.array(ends)]).tolist()]
+def mean_interval(values: Numbers) -> Measured:
+    """A mean with Student's interval. All NaN if a value is."""
+    sample = np.ravel(values).astype(np.float64)
+    count, mean = whole("The size of a sample", len(sample), 2), float(sample.mean())
+    reach = float(stdtrit(count - 1, 0.975) * sample.std(ddof=1) / np.sqrt(count))
+    return Measured(mean, mean - reach, mean + reach)
 
 
 def trials_for_power(

@@ -41,6 +41,9 @@ def validate(
         Literal["ridge", "correlation"],
         typer.Option(help="A ridge regression, or the correlation rule that plans use."),
     ] = "ridge",
+    repeats: Annotated[
+        int, typer.Option(help="Draws of images, readout and sites. Intervals are over them.")
+    ] = 5,
     model: opt.Model = "embedded",
     seed: opt.PlainSeed = 0,
     as_json: opt.Json = False,
@@ -62,6 +65,7 @@ def validate(
             floc=floc,
             moeller=moeller,
             readout=readout,
+            repeats=repeats,
             seed=seed,
         )
         found.summary["provenance"]["model"] = model

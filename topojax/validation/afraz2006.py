@@ -6,11 +6,11 @@ import numpy as np
 
 from topojax.data.image_sets import ImageSet
 from topojax.perturb.fields import Electrical
-from topojax.stats import bayesian_logistic, mean_interval
+from topojax.stats import bayesian_logistic
 from topojax.tasks.identification import Identification
 from topojax.validation.bench import Arm, Bench, Sources, drawn, grey, open_categories
 from topojax.validation.findings import Outcome, Protocol, Published, Trained
-from topojax.validation.sites import draw_sites
+from topojax.validation.sites import Sites, draw_sites, random_sites
 from topojax_hardware import InputError
 
 CURRENT_UA, FREQUENCY_HZ = 50.0, 200.0
@@ -76,27 +76,34 @@ def train(bench: Bench, photos: tuple[ImageSet, ImageSet]) -> Trained:
     fitted, labels, _ = in_noise(rng, faces[TEST_FACES:], others[TEST_OTHERS:], FITTED_A_LEVEL)
     tested, is_face, signal = in_noise(rng, *held_out, TESTED_A_LEVEL)
     readout = bench.fit_readout(bench.see(fitted), labels)
-    task = Identification(
-        readout, bench.see(tested), is_face, bench.model.sheet, bench.activation_per_hz
-    )
+    seen = bench.see(tested)
+    task = Identification(readout, seen, is_face, bench.model.sheet, bench.activation_per_hz)
     responses = bench.see(held_out[0]), bench.see(held_out[1])
     face = readout.labels.index(True)
     sham = np.asarray(task.p_choice())[:, face]
 
-    def run(arm: Arm) -> Outcome:
-        rng = bench.rng("afraz2006 sites")
-        sites = draw_sites(rng, arm.sheet, responses, FACE_SITES, OTHER_SITES)
+    def stimulate(arm: Arm, sites: Sites) -> Outcome:
         pulses = Electrical.each(sites.site_mm, CURRENT_UA, FREQUENCY_HZ, mode=arm.mode)
         chosen = np.asarray(dataclasses.replace(task, sheet=arm.sheet).p_choice(pulses))
         shifts = np.array([shift_percent(signal, sham, each) for each in chosen[..., face]])
-        r, slope = sites.trend(shifts, rng)
+        r, slope = sites.trend(shifts)
         measures = {
             "r": r,
             "slope": slope,
-            "face_sites": mean_interval(shifts[sites.is_face_site]),
-            "other_sites": mean_interval(shifts[~sites.is_face_site]),
+            "face_sites": shifts[sites.is_face_site].mean(),
+            "other_sites": shifts[~sites.is_face_site].mean(),
         }
         return Outcome(measures, sites._asdict() | {"effect": shifts})
+
+    def run(arm: Arm) -> Outcome:
+        rng, counts = bench.rng("afraz2006 sites"), (FACE_SITES, OTHER_SITES)
+        own = stimulate(arm, draw_sites(rng, arm.sheet, responses, *counts))
+        # Brain-Score's variant. The monkeys' selectivity was measured without noise.
+        noisy = stimulate(
+            arm, random_sites(rng, arm.sheet, (seen[is_face], seen[~is_face]), *counts)
+        )
+        added = {f"noisy_{name}": value for name, value in noisy.measures.items()}
+        return Outcome({**own.measures, **added}, {**own.points, "noisy": noisy.points})
 
     return Trained({"accuracy": float(task.accuracy()), "noise": float(task.noise)}, run)
 
@@ -104,7 +111,9 @@ def train(bench: Bench, photos: tuple[ImageSet, ImageSet]) -> Trained:
 PROTOCOL = Protocol(
     title="Afraz 2006",
     doi="10.1038/nature04982",
-    method="Face or not, in pixel noise. 50 µA at 200 Hz, at 31 face sites and 55 others.",
+    method="Face or not, in pixel noise. 50 µA at 200 Hz, at 31 face sites and 55 others. "
+    "The rows “d′ in noise” are Brain-Score's variant, with 86 random sites whose selectivity is "
+    "measured on the task's own images.",
     stimuli="Caltech-101's faces and objects, in grey at 64 px, stand in for the original photos.",
     needs=("caltech",),
     # From figure points that Brain-Score's packagers digitised: pulses at 100 to 150 ms.
@@ -113,6 +122,9 @@ PROTOCOL = Protocol(
         "slope": Published("Slope, % signal per d′", (3.47,)),
         "face_sites": Published("Shift at face sites, % signal", (4.55,)),
         "other_sites": Published("Shift at other sites, % signal", (1.43,)),
+        "noisy_r": Published("d′ in noise: r", (0.55,)),
+        "noisy_slope": Published("d′ in noise: slope", (3.47,)),
+        "noisy_face_sites": Published("d′ in noise: shift at face sites", (4.55,)),
     },
     open=open_photos,
     train=train,

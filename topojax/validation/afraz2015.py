@@ -8,7 +8,6 @@ from topojax.data.image_sets import ImageSet
 from topojax.percepts.localiser import Localiser
 from topojax.perturb.base import Perturbation
 from topojax.perturb.fields import Muscimol, OptoSuppression
-from topojax.stats import mean_interval
 from topojax.tasks.identification import Identification
 from topojax.validation.bench import Arm, Bench, Sources, drawn, open_categories
 from topojax.validation.findings import Outcome, Protocol, Published, Trained
@@ -47,13 +46,13 @@ def train(bench: Bench, stimuli: Stimuli) -> Trained:
         injected = draw_sites(rng, arm.sheet, responses, *MUSCIMOL_SITES)
         light = change_points(suppress(OptoSuppression, lit.site_mm, arm.mode, power_mw=POWER_MW))
         drug = change_points(suppress(Muscimol, injected.site_mm, arm.mode, volume_ul=VOLUME_UL))
-        r, slope = lit.trend(light, rng)
+        r, slope = lit.trend(light)
         measures = {
             "r": r,
             "slope": slope,
-            "light_face_sites": mean_interval(light[lit.is_face_site]),
-            "muscimol_face_sites": mean_interval(drug[injected.is_face_site]),
-            "muscimol_other_sites": mean_interval(drug[~injected.is_face_site]),
+            "light_face_sites": light[lit.is_face_site].mean(),
+            "muscimol_face_sites": drug[injected.is_face_site].mean(),
+            "muscimol_other_sites": drug[~injected.is_face_site].mean(),
         }
         muscimol = injected._asdict() | {"effect": drug}
         return Outcome(measures, lit._asdict() | {"effect": light, "muscimol": muscimol})

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -49,10 +49,14 @@ class Bench:
     activation_per_hz: float
     seed: int
     fit_readout: Callable[[np.ndarray, Any], Readout]
+    repeat: int = 0
+    """Each has its own images, readout, sites and shuffle."""
+    seen_files: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
+    """Shared among repeats."""
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream for each purpose, so that no result depends on which others are asked for."""
-        return np.random.default_rng([self.seed, zlib.crc32(purpose.encode())])
+        return np.random.default_rng([self.seed, self.repeat, zlib.crc32(purpose.encode())])
 
     def arms(self) -> Iterator[Arm]:
         sheet = self.model.sheet
@@ -63,7 +67,13 @@ class Bench:
 
     def see(self, images: ImageSet | np.ndarray) -> Float[np.ndarray, "image unit"]:
         """IT's activations, for files or for pixels."""
-        return np.concatenate([seen[IT] for _, seen in self.model.stream(images)])
+        if not isinstance(images, ImageSet):
+            return np.concatenate([seen[IT] for _, seen in self.model.stream(images)])
+        keys = [(images.source, name) for name in images.names]
+        new = [row for row, key in enumerate(keys) if key not in self.seen_files]
+        for rows, seen in self.model.stream(images.take(new)):
+            self.seen_files.update(zip((keys[new[row]] for row in rows), seen[IT], strict=True))
+        return np.stack([self.seen_files[key] for key in keys])
 
     def learn(self, kind: type[Task], seen: Mapping[str, np.ndarray], **options: Any) -> Task:
         """A task on half of each label's activations, with a readout fitted on the other half."""

@@ -28,9 +28,9 @@ class Published(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """One arm's measures, by the names of `Protocol.published`, and the points behind them."""
+    """One arm of one repeat: a number for each of `Protocol.published`, and the points behind."""
 
-    measures: Mapping[str, Measured]
+    measures: Mapping[str, Any]
     points: Mapping[str, Any]
 
 

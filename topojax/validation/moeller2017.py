@@ -17,7 +17,6 @@ from topojax.percepts.localiser import Localiser
 from topojax.perturb.base import Perturbation
 from topojax.perturb.fields import Electrical
 from topojax.sheet.geometry import Sheet
-from topojax.stats import mean_interval
 from topojax.tasks.same_different import MAX_IMAGES, SameDifferent
 from topojax.validation.bench import Arm, Bench, Sources, open_categories
 from topojax.validation.findings import Outcome, Protocol, Published, Trained
@@ -76,14 +75,8 @@ def patch_and_outside(
     return site_mm[np.r_[means.argmax(), draw_above(rng, gaps_mm, OUTSIDE_MM, OUTSIDE_SITES)]]
 
 
-def percent_by_identity(task: SameDifferent, pulses: Perturbation | None = None) -> np.ndarray:
-    """`(..., identity, 2)`: percent correct of both kinds of trial, by the second image's."""
-    reported = np.asarray(task.p_different(pulses), np.float64)
-    same, different = task.kinds
-    correct = 100 * np.where(different, reported, 1 - reported)
-    second = np.equal.outer(np.unique(task.labels), task.labels)
-    rates = [[correct[..., kind & own].mean(-1) for kind in (same, different)] for own in second]
-    return np.moveaxis(np.array(rates), (0, 1), (-2, -1))
+def _percent_correct(task: SameDifferent, pulses: Perturbation | None = None) -> np.ndarray:
+    return 100 * np.asarray(task.accuracies(pulses), np.float64)
 
 
 def _learn(bench: Bench, kind: str, images: ImageSet) -> SameDifferent:
@@ -103,14 +96,14 @@ def _learn(bench: Bench, kind: str, images: ImageSet) -> SameDifferent:
 def train(bench: Bench, stimuli: Stimuli) -> Trained:
     cues, localiser = stimuli
     tasks = {kind: _learn(bench, kind, images) for kind, images in cues.items()}
-    sham = {kind: percent_by_identity(task) for kind, task in tasks.items()}
+    sham = {kind: _percent_correct(task) for kind, task in tasks.items()}
     face_d_prime = selectivity(*bench.localise(localiser))
 
     def run(arm: Arm) -> Outcome:
         site_mm = patch_and_outside(bench.rng("moeller2017 sites"), arm.sheet, face_d_prime)
         pulses = Electrical.each(site_mm, CURRENT_UA, FREQUENCY_HZ, mode=arm.mode)
         on_faces, on_objects = (
-            percent_by_identity(dataclasses.replace(tasks[kind], sheet=arm.sheet), pulses)
+            _percent_correct(dataclasses.replace(tasks[kind], sheet=arm.sheet), pulses)
             for kind in KINDS
         )
         percent = {
@@ -120,15 +113,14 @@ def train(bench: Bench, stimuli: Stimuli) -> Trained:
         }
         faces, outside, objects = (on - off for off, on in percent.values())
         measures = {
-            "faces_same": mean_interval(faces[:, 0]),
-            "faces_different": mean_interval(faces[:, 1]),
-            "outside_same": mean_interval(outside[:, 0]),
-            "objects_same": mean_interval(objects[:, 0]),
-            "patch_less_outside": mean_interval(faces[:, 0] - outside[:, 0]),
-            "faces_less_objects": mean_interval(faces[:, 0], less=objects[:, 0]),
+            "faces_same": faces[0],
+            "faces_different": faces[1],
+            "outside_same": outside[0],
+            "objects_same": objects[0],
+            "patch_less_outside": faces[0] - outside[0],
+            "faces_less_objects": faces[0] - objects[0],
         }
-        means = {name: each.mean(1) for name, each in percent.items()}
-        return Outcome(measures, {"site_mm": site_mm, "percent_correct": means})
+        return Outcome(measures, {"site_mm": site_mm, "percent_correct": percent})
 
     unperturbed = {f"{kind}_accuracy": float(task.accuracy()) for kind, task in tasks.items()}
     return Trained(unperturbed | {f"{k}_noise": float(t.noise) for k, t in tasks.items()}, run)

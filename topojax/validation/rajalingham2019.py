@@ -3,11 +3,11 @@
 import dataclasses
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import pdist
 
 from topojax.data.image_sets import ImageSet
 from topojax.perturb.fields import Muscimol
-from topojax.stats import Measured, bootstrap, mean_interval, z_scores
+from topojax.stats import z_scores
 from topojax.tasks.match_to_sample import MatchToSample
 from topojax.validation.bench import Arm, Bench, Sources, drawn, grey, open_categories
 from topojax.validation.findings import Outcome, Protocol, Published, Trained
@@ -29,28 +29,13 @@ def open_objects(sources: Sources) -> dict[str, ImageSet]:
     return {name: found[name] for name in OBJECTS}
 
 
-def similarity_by_distance(
-    rng: np.random.Generator, site_mm: np.ndarray, deficits: np.ndarray
-) -> list[Measured]:
-    """The mean r of two sites' `(site, task)` deficits in each bin, then near less far.
-
-    A bin without a pair is NaN.
-    """
+def similarity_by_distance(site_mm: np.ndarray, deficits: np.ndarray) -> np.ndarray:
+    """The mean r of two sites' `(site, task)` deficits in each bin. NaN where it has no pair."""
     patterns = z_scores(deficits.T)
-    similarities = patterns.T @ patterns / len(patterns)
-    bins = np.digitize(cdist(site_mm, site_mm), np.convolve(DISTANCES_MM, [0.5, 0.5], "valid"))
-
-    def curve(rows: np.ndarray) -> np.ndarray:
-        draws = np.bincount(rows, minlength=len(site_mm))
-        pairs = np.triu(np.outer(draws, draws), 1)  # a site that is drawn twice is no pair
-        total, count = (
-            np.bincount(bins.ravel(), each.ravel(), len(DISTANCES_MM))
-            for each in (pairs * similarities, pairs)
-        )
-        means = total / np.where(count > 0, count, np.nan)
-        return np.append(means, means[NEAR] - means[FAR])
-
-    return bootstrap(curve, len(site_mm), rng)
+    similarities = (patterns.T @ patterns / len(patterns))[np.triu_indices(len(site_mm), 1)]
+    bins = np.digitize(pdist(site_mm), np.convolve(DISTANCES_MM, [0.5, 0.5], "valid"))
+    total, count = (np.bincount(bins, each, len(DISTANCES_MM)) for each in (similarities, None))
+    return total / np.where(count > 0, count, np.nan)
 
 
 def train(bench: Bench, photos: dict[str, ImageSet]) -> Trained:
@@ -67,15 +52,11 @@ def train(bench: Bench, photos: dict[str, ImageSet]) -> Trained:
         injections = suppress(Muscimol, site_mm, arm.mode, volume_ul=VOLUME_UL)
         perturbed = dataclasses.replace(task, sheet=arm.sheet).d_prime(injections)
         deficits = np.asarray(perturbed)[:, *pairs] - sham
-        *curve, fall = similarity_by_distance(rng, site_mm, deficits)
-        measures = {
-            "d_prime": mean_interval(deficits.mean(-1)),
-            "near": curve[NEAR],
-            "far": curve[FAR],
-            "fall": fall,
-        }
+        curve = similarity_by_distance(site_mm, deficits)
+        near, far = curve[NEAR], curve[FAR]
+        measures = {"d_prime": deficits.mean(), "near": near, "far": far, "fall": near - far}
         points = {"site_mm": site_mm, "effect": deficits, "distance_mm": DISTANCES_MM}
-        return Outcome(measures, points | {"similarity": [each._asdict() for each in curve]})
+        return Outcome(measures, points | {"similarity": curve})
 
     unperturbed = {"accuracy": float(task.accuracy()), "d_prime": float(sham.mean())}
     return Trained(unperturbed | {"noise": float(task.noise)}, run)

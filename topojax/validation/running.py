@@ -1,27 +1,33 @@
 """Run the experiments, each in both modes and beside its control."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
 from typing import Any
 
 import jax
 
 from topojax.core.checks import floats, instance, one_of, whole
-from topojax.core.progress import quiet, stage, track
+from topojax.core.progress import quiet, track
 from topojax.data.weights import fingerprint
 from topojax.generators.loading import load_generator
 from topojax.models.reference import default_activation_per_hz
 from topojax.models.resnet import IT
 from topojax.models.tdann import TDANN
+from topojax.perturb.base import MODES
+from topojax.stats import mean_interval
 from topojax.tasks.readout import Readout
 from topojax.validation import afraz2006, afraz2015, moeller2017, rajalingham2019
 from topojax.validation.bench import Bench, Sources
-from topojax.validation.findings import Protocol
+from topojax.validation.findings import Outcome, Protocol, Published
 from topojax.validation.table import as_text
 from topojax_hardware import InputError, __version__
 from topojax_hardware.files import PathLike
 
 SUMMARY_VERSION = 1
+MAX_REPEATS = 100
 READOUTS: dict[str, Any] = {"ridge": Readout.fit, "correlation": Readout.by_correlation}
 PROTOCOLS = {
     "afraz2006": afraz2006.PROTOCOL,
@@ -41,7 +47,7 @@ class Validation:
         return as_text(self.summary)
 
     def points(self, experiment: str, mode: str = "additive", positions: str = "model") -> Any:
-        """The sites and effects behind one column of the table."""
+        """For each repeat, the sites and effects behind one column of the table."""
         one_of("experiment", experiment, self.summary["experiments"])
         by_mode = self.summary["experiments"][experiment]["points"]
         one_of("mode", mode, by_mode)
@@ -57,6 +63,7 @@ def validate(
     floc: PathLike | None = None,
     moeller: PathLike | None = None,
     readout: str = "ridge",
+    repeats: int = 5,
     seed: int = 0,
     activation_per_hz: float | None = None,
 ) -> Validation:
@@ -65,10 +72,12 @@ def validate(
     Args:
         caltech, floc, moeller: Folders or zips of images. docs/validation.md says where from.
         readout: "ridge" is `Readout.fit`, and "correlation" is `Readout.by_correlation`.
+        repeats: Each draws its own images, readout and sites. Intervals are over them.
         activation_per_hz: By default as in `TwoAFC`, from the embedded generator's images.
     """
     instance("model", model, TDANN, "one from load_model()")
     seed = whole("seed", seed, 0, 2**32 - 1)
+    repeats = whole("repeats", repeats, 2, MAX_REPEATS)
     one_of("readout", readout, READOUTS)
     sources = Sources(caltech, floc, moeller)
     chosen = _chosen(PROTOCOLS if experiments is None else experiments, sources)
@@ -85,7 +94,10 @@ def validate(
             "version": SUMMARY_VERSION,
             "simulated": True,
             "readout": readout,
-            "experiments": {name: _run(bench, chosen[name], stimuli[name]) for name in chosen},
+            "repeats": repeats,
+            "experiments": {
+                name: _run(bench, repeats, chosen[name], stimuli[name]) for name in chosen
+            },
             "provenance": {
                 "seed": seed,
                 **{name: str(path) for name, path in sources._asdict().items() if name in used},
@@ -113,25 +125,39 @@ def _chosen(experiments: str | Iterable[str], sources: Sources) -> dict[str, Pro
     return {name: protocol for name, protocol in PROTOCOLS.items() if name in names}
 
 
-def _run(bench: Bench, protocol: Protocol, stimuli: Any) -> dict[str, Any]:
-    measures: dict[str, dict[str, Any]] = {
-        name: {"label": each.label, "published": each.values}
-        for name, each in protocol.published.items()
+def _run(bench: Bench, repeats: int, protocol: Protocol, stimuli: Any) -> dict[str, Any]:
+    unperturbed, outcomes = [], defaultdict(list)
+    for repeat in track(range(repeats), protocol.title, repeats):
+        own = replace(bench, repeat=repeat)
+        with quiet():
+            try:
+                trained = protocol.train(own, stimuli)
+            except InputError as error:
+                raise InputError(f"{protocol.title}: {error}") from None
+            unperturbed.append(trained.unperturbed)
+            for arm in own.arms():
+                outcomes[arm.mode, arm.positions].append(trained.run(arm))
+
+    def by_arm(describe: Callable[[list[Outcome]], Any]) -> dict[str, Any]:
+        return {
+            mode: {name: describe(each) for (of, name), each in outcomes.items() if of == mode}
+            for mode in MODES
+        }
+
+    measures = {
+        name: {"label": published.label, "published": published.values}
+        | by_arm(partial(_measure, name, published))
+        for name, published in protocol.published.items()
     }
-    points: dict[str, dict[str, Any]] = {}
-    with stage(protocol.title):
-        try:
-            trained = protocol.train(bench, stimuli)
-        except InputError as error:
-            raise InputError(f"{protocol.title}: {error}") from None
-        arms = list(bench.arms())
-        for arm in track(arms, "perturbing", len(arms)):
-            with quiet():
-                outcome = trained.run(arm)
-            points.setdefault(arm.mode, {})[arm.positions] = outcome.points
-            for name, published in protocol.published.items():
-                found = outcome.measures[name]
-                entry = found._asdict() | {"direction": published.direction(found)}
-                measures[name].setdefault(arm.mode, {})[arm.positions] = entry
-    described = {name: getattr(protocol, name) for name in ("title", "doi", "method", "stimuli")}
-    return described | {"unperturbed": trained.unperturbed, "measures": measures, "points": points}
+    return {
+        **{name: getattr(protocol, name) for name in ("title", "doi", "method", "stimuli")},
+        "unperturbed": {key: fmean(each[key] for each in unperturbed) for key in unperturbed[0]},
+        "measures": measures,
+        "points": by_arm(lambda repeated: [each.points for each in repeated]),
+    }
+
+
+def _measure(name: str, published: Published, repeated: list[Outcome]) -> dict[str, Any]:
+    values = [float(each.measures[name]) for each in repeated]
+    found = mean_interval(values)
+    return found._asdict() | {"direction": published.direction(found), "repeats": values}

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from topojax.sheet.geometry import Sheet
-from topojax.stats import Measured, bootstrap, correlation, d_prime
+from topojax.stats import correlation, d_prime
 
 PENETRATIONS = 1000
 FACE_SELECTIVE_D_PRIME = 1.0
@@ -19,15 +19,10 @@ class Sites(NamedTuple):
     face_d_prime: Float[np.ndarray, "site"]
     is_face_site: np.ndarray
 
-    def trend(self, effects: np.ndarray, rng: np.random.Generator) -> list[Measured]:
+    def trend(self, effects: np.ndarray) -> tuple[float, float]:
         """Pearson's r of an effect with face selectivity, and the effect's slope on it."""
-
-        def line(rows: np.ndarray) -> list[float]:
-            x, y = self.face_d_prime[rows], effects[rows]
-            r = float(correlation(x, y))
-            return [r, r and r * y.std() / x.std()]
-
-        return bootstrap(line, len(effects), rng)
+        r = float(correlation(self.face_d_prime, effects))
+        return r, r and r * effects.std() / self.face_d_prime.std()
 
 
 def penetrations(rng: np.random.Generator, sheet: Sheet) -> Float[np.ndarray, "site 2"]:
@@ -65,4 +60,17 @@ def draw_sites(
     rest = np.setdiff1d(np.arange(len(site_mm)), face)
     other = rest[draw_above(rng, -selectivity[rest], -FACE_SELECTIVE_D_PRIME, other_sites)]
     rows = np.concatenate([face, other])
+    return Sites(site_mm[rows], selectivity[rows], np.arange(len(rows)) < face_sites)
+
+
+def random_sites(
+    rng: np.random.Generator,
+    sheet: Sheet,
+    responses: tuple[np.ndarray, np.ndarray],
+    face_sites: int,
+    other_sites: int,
+) -> Sites:
+    """Sites drawn whatever their d′. The most selective of them count as face sites."""
+    site_mm, selectivity = survey(rng, sheet, *responses)
+    rows = np.argsort(-selectivity[: face_sites + other_sites])
     return Sites(site_mm[rows], selectivity[rows], np.arange(len(rows)) < face_sites)

@@ -9,10 +9,14 @@ from topojax.perturb.base import MODES
 
 HEADER = ("Monkeys", "Additive", "shuffled", "Multiplicative", "shuffled")
 MARKS = {"opposite": " ✗", "unclear": " ?"}
-LEGEND = (
-    "Simulated, with 95% intervals. ✗: the opposite of the monkeys' direction. ?: the interval "
-    "holds 0. The model has no hemispheres, so no effect of hemifield is tested."
-)
+
+
+def legend(summary: Mapping[str, Any]) -> str:
+    return (
+        f"Simulated with the {summary['readout']} readout: means of {summary['repeats']} repeats, "
+        "with 95% intervals. ✗: the opposite of the monkeys' direction. ?: the interval holds 0. "
+        "The model has no hemispheres, so no effect of hemifield is tested."
+    )
 
 
 def cell(found: Mapping[str, Any], marked: bool = False) -> str:
@@ -45,4 +49,4 @@ def as_text(summary: Mapping[str, Any]) -> str:
     table: list[list[str]] = []
     for each in summary["experiments"].values():
         table += [[each["title"], *HEADER], *rows(each), [""] * (1 + len(HEADER))]
-    return "\n".join([*aligned(table), f"Readout: {summary['readout']}. {LEGEND}"])
+    return "\n".join([*aligned(table), legend(summary)])

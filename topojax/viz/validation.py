@@ -13,16 +13,19 @@ from topojax.validation import moeller2017, rajalingham2019, table
 from topojax.viz.page import write_page
 
 Points = Mapping[str, Any]
-"""What one mode gave, under "model" and "shuffled"."""
+"""What each repeat gave in one mode, under "model" and "shuffled"."""
 
-COLOURS = {"model": "#d55e00", "shuffled": "#0072b2", "monkeys": "#777777"}
+COLOURS = {"model": "#d55e00", "shuffled": "#0072b2", "monkeys": "#333333"}
 EFFECTS = {"afraz2006": "shift (% signal)", "afraz2015": "change of accuracy (points)"}
 CAPTIONS = {
-    "afraz2006": "One dot a site. A positive shift is towards “face”.",
-    "afraz2015": "One dot a site of optogenetic suppression.",
-    "rajalingham2019": "The mean correlation of two sites' deficits over the 10 tasks, with 95% "
-    "intervals. The monkeys' values are adjusted for noise, and ours have none.",
-    "moeller2017": "The change of accuracy that stimulation brings. One dot a monkey.",
+    "afraz2006": "One dot a site, from all repeats. d′ is measured without noise, as the monkeys' "
+    "was. A positive shift is towards “face”.",
+    "afraz2015": "One dot a site of optogenetic suppression, from all repeats.",
+    "rajalingham2019": "The mean correlation of two sites' deficits over the 10 tasks. The thin "
+    "lines are the repeats.",
+    "moeller2017": "The change of accuracy that stimulation brings. One dot a monkey. The "
+    "control's “patch” is a chance peak, which tends to lie where few units are: judge the control "
+    "by its other sites.",
 }
 
 
@@ -36,9 +39,8 @@ def write_report(path: Path, summary: Mapping[str, Any], monkeys: Mapping[str, n
         experiments=experiments,
         rows={name: table.rows(each) for name, each in experiments.items()},
         header=table.HEADER,
-        legend=table.LEGEND,
+        legend=table.legend(summary),
         captions=CAPTIONS,
-        readout=summary["readout"],
         provenance=summary["provenance"],
     )
 
@@ -62,28 +64,30 @@ def both_modes(name: str, experiment: Mapping[str, Any], monkeys: np.ndarray | N
 
 
 def _by_selectivity(axes: Axes, points: Points, monkeys: np.ndarray | None, effect: str) -> None:
+    for name, repeats in points.items():
+        x, y = np.hstack([[each["face_d_prime"], each["effect"]] for each in repeats])
+        axes.plot(x, y, ".", color=COLOURS[name], ms=4, mew=0, alpha=0.7, label=name)
     if monkeys is not None:
         axes.plot(*monkeys, "o", color=COLOURS["monkeys"], mfc="none", ms=4, label="monkeys")
-    for name, sites in points.items():
-        axes.plot(sites["face_d_prime"], sites["effect"], ".", color=COLOURS[name], label=name)
     axes.set(xlabel="the site's face d′", ylabel=effect)
 
 
 def _by_distance(axes: Axes, points: Points) -> None:
     published = rajalingham2019.DISTANCES_MM, rajalingham2019.SIMILARITIES
     axes.plot(*published, "o--", color=COLOURS["monkeys"], mfc="none", label="monkeys")
-    for name, found in points.items():
-        value, low, high = np.array([list(each.values()) for each in found["similarity"]], float).T
-        axes.plot(found["distance_mm"], value, ".-", color=COLOURS[name], label=name)
-        axes.fill_between(found["distance_mm"], low, high, color=COLOURS[name], alpha=0.15, lw=0)
+    for name, repeats in points.items():
+        curves = np.array([each["similarity"] for each in repeats], float)
+        axes.plot(published[0], curves.T, color=COLOURS[name], linewidth=0.5, alpha=0.5)
+        axes.plot(published[0], curves.mean(0), ".-", color=COLOURS[name], label=name)
     axes.set(xlabel="distance between sites (mm)", ylabel="similarity of deficits")
 
 
 def _by_condition(axes: Axes, points: Points) -> None:
     conditions = {"faces": "Faces", "outside": "Faces, outside the patch", "objects": "Objects"}
     places = 2.5 * np.arange(len(conditions))[:, None] + [0, 1]
-    for offset, (name, found) in zip((-0.2, 0.2), points.items(), strict=True):
-        changes = [np.diff(found["percent_correct"][each], axis=0) for each in conditions]
+    for offset, (name, repeats) in zip((-0.2, 0.2), points.items(), strict=True):
+        percent = [[each["percent_correct"][key] for key in conditions] for each in repeats]
+        changes = np.diff(percent, axis=2).mean(0)
         axes.bar(places.ravel() + offset, np.ravel(changes), 0.4, color=COLOURS[name], label=name)
     dots = [
         (place, np.subtract(on, off))
