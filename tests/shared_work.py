@@ -63,13 +63,16 @@ def refusal(work):
     return ""
 
 
-def as_one_of_two(address, rank, lab):
-    """Each process has a working folder of its own, as on hosts that share no disk."""
+def run_commands(lab, *options):
     use_toys()
-    options = ["--coordinator", address, "--processes", "2", "--process-id", str(rank)]
     for line in COMMANDS:
         app.app([*line.format(lab=lab).split(), *options], standalone_mode=False)
-        cluster._join = lambda **_: True  # a process can join only once
+        cluster._join = lambda **_: bool(options)  # a process can join only once
+
+
+def as_one_of_two(lab, address, rank):
+    """Each process has a working folder of its own, as on hosts that share no disk."""
+    run_commands(lab, "--coordinator", address, "--processes", "2", "--process-id", str(rank))
     found = searches("steps") | {"places": places()}
     task, sites = toy_task(), toy_task().sheet.grid(100)
 
@@ -89,7 +92,10 @@ def as_one_of_two(address, rank, lab):
 pad = sweeping.pad_rows
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        as_one_of_two(sys.argv[1], int(sys.argv[2]), sys.argv[3])
-    else:
-        np.savez("found", **searches(), places=places())
+    match sys.argv[1:]:
+        case [lab, address, rank]:
+            as_one_of_two(lab, address, int(rank))
+        case [lab]:
+            run_commands(lab)
+        case _:
+            np.savez("found", **searches(), places=places())

@@ -49,7 +49,8 @@ def test_several_devices_give_exactly_what_one_gives(tmp_path):
 
 
 @pytest.mark.slow
-def test_two_processes_give_exactly_what_one_gives(topojax, monkeypatch, tmp_path):
+def test_two_processes_give_exactly_what_one_gives(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     lab, keys = tmp_path / "lab", jax.random.split(jax.random.key(5), 3)
     stimuli = tj.write_stimuli(lab / "stimuli", ToyGenerator(), 300)
     subject = tj.Subject.sample(keys[1], ToyModel(), irregular_array(keys[0]))
@@ -58,20 +59,20 @@ def test_two_processes_give_exactly_what_one_gives(topojax, monkeypatch, tmp_pat
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{free.getsockname()[1]}"
-    pair = [start(tmp_path / f"host{rank}", address, rank, lab) for rank in range(2)]
+    # The one that works alone is a process too, so that it has as many BLAS threads.
+    three = [start(tmp_path / f"host{rank}", lab, address, rank) for rank in range(2)]
+    three.append(start(tmp_path / "one", lab))
     try:
-        shared_work.use_toys(monkeypatch.setattr)
-        assert [topojax(line.format(lab=lab))[0] for line in shared_work.COMMANDS] == [0, 0]
-        said = [process.communicate(timeout=900)[0] for process in pair]
+        said = [process.communicate(timeout=900)[0] for process in three]
     finally:
-        for process in pair:
+        for process in three:
             process.kill()
-    assert [process.returncode for process in pair] == [0, 0]
+    assert [process.returncode for process in three] == [0, 0, 0]
 
-    assert ["Plan:" in text for text in said] == [True, False]
+    assert ["Plan:" in text for text in said] == [True, False, True]
     assert names_in("host0") == ["plan", "scan.nc", "steps"] and not names_in("host1")
-    assert tj.open_result("host0/scan.nc").identical(tj.open_result("scan.nc"))
-    assert tj.Plan.load("host0/plan/plan.json") == tj.Plan.load("plan/plan.json")
+    assert tj.open_result("host0/scan.nc").identical(tj.open_result("one/scan.nc"))
+    assert tj.Plan.load("host0/plan/plan.json") == tj.Plan.load("one/plan/plan.json")
     first, second = (np.load(f"found{rank}.npz") for rank in range(2))
     for found in (first, second):
         assert_as_on_one_device(found)
