@@ -202,17 +202,20 @@ def _interleaved(phases: Mapping[Any, jax.Array], stride: int) -> jax.Array:
 
 
 def _kernel_gradient(x: jax.Array, dy: jax.Array, window: _Window) -> jax.Array:
-    inputs, outputs, over_pixels = x.shape[-1], dy.shape[-1], ((0, 1, 2), (0, 1, 2))
+    inputs, outputs = x.shape[-1], dy.shape[-1]
+
+    def over_pixels(a: jax.Array, b: jax.Array) -> jax.Array:
+        # In this form XLA reads the first factor as it lies. For `tensordot` it would copy it.
+        return a.reshape(-1, a.shape[-1]).T @ b.reshape(-1, b.shape[-1])
 
     def along_rows(x: jax.Array, dy: jax.Array) -> jax.Array:
-        # XLA transposes the first factor, which is slow, so the patches are the second.
-        products = jnp.tensordot(x, _patches(dy, _ROW_3), over_pixels)
+        products = over_pixels(x, _patches(dy, _ROW_3))
         return products.reshape(inputs, 3, outputs).swapaxes(0, 1)[None, ::-1]
 
     def of_group(pair: tuple[jax.Array, jax.Array]) -> jax.Array:
         if _tiles_pay(x, (inputs, outputs), window):
             return winograd.kernel_gradient(*pair, along_rows)
-        products = jnp.tensordot(_patches(pair[0], window), pair[1], over_pixels)
+        products = over_pixels(_patches(pair[0], window), pair[1])
         return products.reshape(*window.size, inputs, outputs)
 
     groups = _groups((x, dy), dy.shape[1] * dy.shape[2])

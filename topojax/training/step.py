@@ -16,6 +16,11 @@ from topojax.training.config import TrainConfig
 from topojax.training.losses import Neighbourhoods, contrastive_loss, distillation_loss
 
 EMBEDDING_SIZE = 128
+ON_A_CPU = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+"""Compiler options for a step. XLA's usual order of work needs half as much memory again."""
 
 Metrics = dict[str, jax.Array]
 
@@ -78,6 +83,10 @@ class Trainer:
             if config.optimizer == "sgd"
             else optax.adam(self.schedule, config.momentum),
         )
+
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        return ON_A_CPU if on_cpu() else {}
 
     def start(self, learner: Learner) -> State:
         parameters, statistics = nnx.state(learner, nnx.Param, nnx.BatchStat)

@@ -158,7 +158,8 @@ class Setup:
             step = jax.jit(
                 self.trainer.step, donate_argnums=0, out_shardings=self.devices.everywhere
             )
-            self._compiled = _if_it_fits(step.lower(*arguments).compile(), self.config.batch_size)
+            compiled = step.lower(*arguments).compile(self.trainer.compiler_options)
+            self._compiled = _if_it_fits(compiled, self.config.batch_size)
         return self._compiled(*arguments)
 
 
