@@ -56,9 +56,10 @@ promised = jax.jit(lambda field, gap_mm, width_mm: field.polynomial_error(gap_mm
 
 @pytest.fixture(scope="module")
 def probes():
-    """A crowded and a sparse half of a sheet, and a column for each of some units."""
+    """A sheet that has a third of its units on one line, and a column for each of some units."""
     rng = np.random.default_rng(0)
-    sheet = tj.Sheet(10 * rng.uniform(0, 1, (20_001, 2)) ** [1.5, 1])
+    x_mm, y_mm = 10 * rng.uniform(0, 1, (2, 20_001)) ** [[1.5], [1]]
+    sheet = tj.Sheet(np.c_[np.where(x_mm < 2, 0, x_mm), y_mm])
     units = rng.choice(len(sheet), 120, replace=False)
     weights = np.float32(units[:, None] == np.arange(len(sheet)))
     columns = jax.jit(CoarsenedColumns.of)(sheet, weights, tiles_of(sheet))

@@ -27,6 +27,8 @@ TOLERANCE = 1e-5
 NEGLIGIBLE = TOLERANCE / 10
 """Leaving out errs to one side, and a polynomial through so weak a field can be 7 times it."""
 
+MARGIN_MM = 1e-3
+"""Around a cell, whose nodes then stay apart even if its units are on one line."""
 TILE = NODES_A_SIDE**2
 TILES_AT_ONCE, CANDIDATES_AT_ONCE = 4, 128
 MIN_UNITS = 8000
@@ -102,7 +104,8 @@ class CoarsenedColumns:
         tiled, boxes = [by_unit[tiles]], []
         for level in (1, 2):
             members = rearrange(places[0], "(cell tile) xy u -> xy cell (tile u)", tile=4**level)
-            boxes.append(jax.lax.stop_gradient(jnp.stack([members.min(-1), members.max(-1)])))
+            corners = [members.min(-1) - MARGIN_MM, members.max(-1) + MARGIN_MM]
+            boxes.append(jax.lax.stop_gradient(jnp.stack(corners)))
             nodes_mm, node_weights = _onto_nodes(boxes[-1], places[-1], tiled[-1])
             places.append(nodes_mm)
             tiled.append(node_weights)
@@ -165,7 +168,7 @@ class CoarsenedColumns:
 def _onto_nodes(boxes: Boxes, places_mm: jax.Array, weights: jax.Array) -> tuple[jax.Array, ...]:
     """Each four tiles as one of nodes, on which any polynomial has the same weighted sum."""
     low, high = boxes[..., None]
-    middle, half = (low + high) / 2, jnp.maximum((high - low) / 2, 1e-6)
+    middle, half = (low + high) / 2, (high - low) / 2
     within = (rearrange(places_mm, "(cell tile) xy u -> xy cell (tile u)", tile=4) - middle) / half
     chebyshev = [jnp.ones_like(within), within]
     while len(chebyshev) < NODES_A_SIDE:
