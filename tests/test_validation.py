@@ -186,3 +186,22 @@ def test_the_command_finds_a_toys_topography_and_not_its_controls(images, topoja
     assert status == 0 and "Afraz 2006" not in printed.out
     assert table.cell(found("afraz2015", "r", "multiplicative")) in printed.out
     assert "never overwrites" in topojax(f"validate --out one {given}")[0]
+
+
+@pytest.mark.slow
+def test_facephenes_are_scored_at_the_sites_and_currents_asked_for(model, generator):
+    rng = np.random.default_rng(0)
+    bright, dark = (rng.uniform(low, low + 0.4, (4, 128, 128, 3)) for low in (0.6, 0))
+    judge = tj.FaceScore.fit(tj.load_resnet(), bright[:3], dark[:3])
+    np.testing.assert_allclose(judge(np.stack([bright[3], dark[3]])), [1, 0], atol=0.3)
+
+    networks, height_mm = (model, generator, tj.load_decoder()), model.sheet.positions_mm[:, 1]
+    sizes = {"currents_ua": [0, 1000], "sites": 2, "images": 1}
+    scores = tj.score_facephenes(jax.random.key(0), networks, judge, height_mm, **sizes)
+    assert scores.site_mm["face sites"][:, 1].min() > 8
+    assert scores.site_mm["control sites"][:, 1].max() < 5.5
+    face, shuffled = scores.stimulated["face sites"], scores.stimulated["shuffled fields"]
+    np.testing.assert_allclose(face[:, 0], scores.sham, atol=1e-4)
+    assert np.abs(face - shuffled)[:, 1].min() > 1e-4
+    expected = (face - shuffled)[:, 1].mean()
+    assert scores.rise("face sites", less="shuffled fields")[1].value == pytest.approx(expected)

@@ -23,9 +23,7 @@ CAPTIONS = {
     "afraz2015": "One dot a site of optogenetic suppression, from all repeats.",
     "rajalingham2019": "The mean correlation of two sites' deficits over the 10 tasks. The thin "
     "lines are the repeats.",
-    "moeller2017": "The change of accuracy that stimulation brings. One dot a monkey. The "
-    "control's “patch” is a chance peak, which tends to lie where few units are: judge the control "
-    "by its other sites.",
+    "moeller2017": "The change of accuracy that stimulation brings. One dot a monkey.",
 }
 
 
