@@ -40,6 +40,7 @@ def assert_as_on_one_device(found):
         np.testing.assert_array_equal(found[name], expected, name)
 
 
+@pytest.mark.slow
 def test_several_devices_give_exactly_what_one_gives(tmp_path):
     with start(tmp_path, devices=2) as process:
         assert process.wait() == 0

@@ -70,7 +70,7 @@ def scan_batches(function: Callable[[T], R], rows: T, size: int) -> R:
 
 def overlap(
     function: Callable[[T], R], jobs: Iterable[T], threads: int | None = None
-) -> Iterator[R]:
+) -> Generator[R, None, None]:
     """Results on the host, in order, with a few jobs in flight in this process.
 
     On a CPU, XLA leaves cores idle between small operations, and a second job fills them. On an
@@ -134,7 +134,7 @@ def share(
         for first, result in zip(firsts, results, strict=True):
             leaves, structure = jax.tree.flatten(result)
             for message in exchanged(packed(*leaves))[: len(jobs) - first]:
-                yield structure.unflatten(unpacked(message).values())
+                yield jax.tree.unflatten(structure, unpacked(message).values())
 
 
 def _on_local_devices(
