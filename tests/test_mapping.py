@@ -12,6 +12,7 @@ from scipy import stats
 import topojax as tj
 from topojax.mapping.electrodes import check_signals
 from topojax.mapping.pose import TURNS, PoseSearch
+from topojax.mapping.tuning import fit_tuning
 from topojax.stats import RELATIVE_PENALTIES, correlation
 from topojax.subject.files import irregular_array
 from toys import ToyModel, toy_recording, toy_reference
@@ -265,3 +266,41 @@ def test_the_trials_needed_give_the_stated_power():
     effects = np.trapezoid(shares[:, 1] - shares[:, 0], dx=1 / 6)
     assert np.mean(np.abs(effects) > 1.96 * effects.std()) == pytest.approx(0.8, abs=0.015)
     assert tj.trials_for_power(sham, sham) is None
+
+
+def test_tuning_is_the_ridge_fit_of_what_the_site_leaves():
+    rng = np.random.default_rng(0)
+    features = rng.normal(3, 1, (40, 8)) @ rng.normal(size=(8, 60)) + rng.normal(size=(40, 60))
+    centred = features - features.mean(0)
+    at_sites = centred[:, :2]
+    responses = 0.8 * at_sites + centred[:, 2:4] * [1, 0] + rng.normal(0, 0.5, (40, 2))
+    responses -= responses.mean(0)
+    tuning = fit_tuning(features, at_sites, responses)
+    penalties = RELATIVE_PENALTIES * (centred**2).sum() / 40
+
+    def weights(x, y, penalty):
+        x = x - x.mean(0)
+        return np.linalg.solve(x.T @ x + penalty * np.eye(60), x.T @ y)
+
+    def missed(y, penalty, row):
+        x, rest = np.delete(features, row, 0), np.delete(y, row)
+        return y[row] - rest.mean() - (features[row] - x.mean(0)) @ weights(x, rest, penalty)
+
+    for channel, (site, y) in enumerate(zip(at_sites.T, responses.T, strict=True)):
+        left = y - (share := stats.linregress(site, y).slope) * site
+        errors = np.array([[missed(left, each, row) for row in range(40)] for each in penalties])
+        best = (errors**2).sum(1).argmin()
+        assert tuning.site_share[channel] == pytest.approx(share)
+        expected = weights(features, left, penalties[best])
+        np.testing.assert_allclose(tuning.weights[channel], expected, atol=1e-8)
+        assert tuning.held_out_r[channel] == pytest.approx(stats.pearsonr(y - errors[best], y)[0])
+
+
+def test_channels_on_their_own_find_their_sites_in_any_order():
+    subject, reference = tj.Subject.sample(jax.random.key(0), ToyModel(), GRID), toy_reference()
+    recording, order = toy_recording(subject), np.random.default_rng(0).permutation(64)
+    scrambled = replace(recording, responses=recording.responses[:, order])
+    placed = tj.place(reference.activations, reference.sheet, scrambled, GRID, rigid=False)
+    assert placed.matched
+    assert "--own-sites" in replace(placed, rigid=True).mismatch
+    assert np.median(np.linalg.norm(placed.site_mm - subject.site_mm[order], axis=1)) < 0.15

@@ -23,6 +23,7 @@ from topojax.data.weights import fingerprint
 from topojax.models import files as model_files
 from topojax.planning import channels, planner
 from topojax.planning.simulated_lab import responses_name, write_lab_files
+from topojax.planning.starts import best_starts
 from topojax.subject.files import irregular_array
 from topojax.tasks import two_afc
 from topojax_hardware.rig import Rig
@@ -322,3 +323,44 @@ def test_a_bad_plan_is_refused_before_any_work(lab, topojax, tmp_path, options, 
     line = f"plan {lab}/responses.npz --stimuli {lab}/stimuli --rig {lab}/rig.toml --out plan"
     assert message in topojax(f"{line} {options}".replace("LAB", str(lab)))[0]
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_fit_predicts_a_subject_whose_layout_is_only_partly_the_models(lab, tmp_path):
+    brain, stimuli = ToyModel(), tj.load_stimuli(lab / "stimuli")
+    places_mm = brain.places_mm[...]
+    brain.places_mm[...] = places_mm.at[::2].set((places_mm[::2] + 4) % 10)
+    subject = tj.Subject.sample(jax.random.key(1), brain, tj.load_array("8x8"), reliability=0.8)
+    clean = subject.clean_responses(brain.view(stimuli.images)["layer4.1"])
+    recording = subject.record(jax.random.key(2), clean, image_ids=stimuli.ids)
+    effects = {}
+    for fitted in (True, False):
+        out, options = tmp_path / str(fitted), replace(SMALL, fitted=fitted, own_sites=True)
+        found = tj.plan_experiment(
+            out, ToyModel(), ToyGenerator(), stimuli, recording, subject.array, options
+        )
+        assert bool(found.fitted_r) == fitted
+        assert not found.survey.placements[0].rigid
+        effects[fitted] = []
+        for each in found.plan.conditions[::3]:
+            task = subject.view([[out / name for name in s.images] for s in each.sequences])
+            change = subject.p_last(task, {each.contacts[0].channel: (100, 300)})
+            truth = np.trapezoid((change - subject.p_last(task)).mean((0, 1)), dx=1 / 6)
+            effects[fitted].append([truth, each.prediction.delta_auc])
+    (truth, predicted), (by_site, promised) = (np.mean(effects[each], 0) for each in (True, False))
+    assert truth > 1.15 * by_site > 0
+    assert predicted == pytest.approx(truth, rel=0.25)
+    assert promised > 1.25 * by_site
+
+
+def test_starts_are_the_most_promising_that_are_no_harder_to_match(lab):
+    generator, dose = ToyGenerator(), tj.Electrical(np.array([[5.0, 5.0]]), 100)
+    ranked, others = (tj.Sequences.sample(jax.random.key(n), generator, n) for n in (4, 24))
+    task = tj.TwoAFC(ToyModel(), generator, ranked)
+    starts, promise = best_starts((task, dose), ranked, others)
+    chosen, pool = (task.with_latents(each.latents) for each in (starts, others))
+    assert chosen.sham_accuracy >= task.sham_accuracy
+    assert chosen.delta_auc(dose) == pytest.approx(promise, rel=0.2)
+    assert promise > max(0, task.delta_auc(dose), pool.delta_auc(dose))
+    faint = tj.Sequences.along(others.latents[:, 3], 0.05 * others.latents[:, 0])
+    kept, _ = best_starts((task, dose), ranked, faint)
+    np.testing.assert_array_equal(np.sort(kept.latents, 0), np.sort(ranked.latents, 0))

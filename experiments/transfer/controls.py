@@ -1,4 +1,4 @@
-"""Ranking, gradient refinement, several contacts and random controls, on the independent subject."""
+"""Ranking, gradient refinement, several contacts and random controls, on the subject."""
 
 from lab import Lab, arguments
 from methods import EXPERIMENTS, results_of

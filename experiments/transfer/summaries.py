@@ -36,4 +36,6 @@ def print_methods(results: Mapping[str, Sequence[Result]]) -> None:
         paired = method != RANKED and not method.startswith("random")
         gain = spell(*resampled(np.mean, 1000 * (effects - 2 * baseline)), 1) if paired else ""
         mean = spell(*resampled(np.mean, 1000 * effects), 1)
-        print(f"| {method} | {len(effects)} | {mean} | {gain} | {sham_accuracy(p_last).mean():.1%} |")
+        print(
+            f"| {method} | {len(effects)} | {mean} | {gain} | {sham_accuracy(p_last).mean():.1%} |"
+        )

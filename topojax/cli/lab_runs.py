@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import typer
 from msgspec.structs import asdict
 
 from topojax.core.progress import progress_bars
@@ -78,7 +79,7 @@ def predictivity(
     results = [pairing.summary() for pairing in pairings]
     if as_json:
         best = {name: value for name, value in results[0].items() if name != "channels"}
-        print(to_json(best | {"results": results}).decode(), end="")
+        typer.echo(to_json(best | {"results": results}), nl=False)
         return
     print("median r  shuffled  ceiling  images  model, layer and array, best first")
     for each in results:
@@ -121,7 +122,7 @@ def place(
             save_json(scratch / "placement.json", summary)
             write_survey_report(scratch / "report.html", survey)
     if as_json:
-        print(to_json(summary).decode(), end="")
+        typer.echo(to_json(summary), nl=False)
     else:
         _print_survey(survey, responses)
         if out is not None:

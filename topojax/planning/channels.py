@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from topojax.core.checks import numpy_rng, seeded_key
+from topojax.core.checks import Array, numpy_rng, seeded_key
 from topojax.core.progress import quiet, stage, track
 from topojax.core.resume import Steps
 from topojax.data.recording import Recording
@@ -140,7 +140,7 @@ class ChannelSearch:
             found = self.steps.once("refinement", (*inputs, options.steps, start), climb)
         return Sequences(found["latents"])
 
-    def _starts(self, candidate: Candidate, preferred: int) -> tuple[np.ndarray, float]:
+    def _starts(self, candidate: Candidate, preferred: int) -> tuple[Array, float]:
         """The most promising of the ranked sequences and of some that end on preferred images."""
         channel, ranked = candidate.channel, candidate.sequences
         reach = self.options.span_sd * self._directions[False][channel]
