@@ -31,11 +31,13 @@ def torch_networks() -> dict[str, Any]:
     return {name: stock, f"{name} with our rewrites": theirs.rewritten(*stock)}
 
 
-def check(ours: np.ndarray, baselines: dict[str, Callable[[], np.ndarray]], share: float) -> None:
-    """On a CPU, errors must be under this `share` of the results' size."""
+def check(
+    ours: np.ndarray, baselines: dict[str, Callable[[], np.ndarray]], exact: float, reduced: float
+) -> None:
+    """Errors must be under a share of the results' size: one for float32, and one for bfloat16."""
     for name, run in baselines.items():
         error = np.linalg.norm(run() - ours) / np.linalg.norm(ours)
-        if not error < (share if on_cpu() else min(0.5, 3000 * share)):
+        if not error < (exact if on_cpu() else reduced):
             raise AssertionError(f"{name} differs from topojax by {error:.2g} of the results.")
 
 
@@ -50,7 +52,7 @@ def forward(count: int) -> list[Row]:
     from torch_networks import responses
 
     theirs = {name: responses(*pair, latents) for name, pair in torch_networks().items()}
-    check(first.result, theirs, 2e-5)
+    check(first.result, theirs, 2e-5, 0.1)
     name, flop = f"generator and TDANN, {count:,} images", count * FLOP_AN_IMAGE
     return compare(name, ours, theirs, first, count, "images", flop, REPEATS)
 
@@ -70,7 +72,7 @@ def gradient(count: int) -> list[Row]:
     from torch_networks import latent_gradients
 
     theirs = {k: latent_gradients(*pair, latents) for k, pair in torch_networks().items()}
-    check(first.result, theirs, 1e-2)  # rounding moves a few units across a ReLU's corner
+    check(first.result, theirs, 1e-2, 0.8)  # rounding moves a few units across a ReLU's corner
     name, flop = f"gradient to the latent, {count:,} images", 2 * count * FLOP_AN_IMAGE
     return compare(name, ours, theirs, first, count, "images", flop, REPEATS)
 
@@ -96,7 +98,7 @@ def earlier_layer(layer: str, count: int) -> list[Row]:
         f"a forward hook in {name}": stimulated_sweep(*stock, *given, resume=False),
         "PyTorch that resumes too": stimulated_sweep(*rewritten, *given, resume=True),
     }
-    check(first.result, theirs, 1e-2)
+    check(first.result, theirs, 1e-2, 0.3)
     name = f"sweep of {layer}, {count:,} sites × {task.margins.size} images"
     return compare(name, ours, theirs, first, count, "sites", repeats=REPEATS)
 

@@ -186,7 +186,7 @@ def map_images(
     With `keep`, a command stores them for its next run.
     """
     if is_staged((fixed, rows)):
-        # A gradient through generator and network keeps about 45 MB an image.
+        # A gradient through the embedded networks keeps 12 MB an image, and BigGAN far more.
         return scan_batches(lambda batch: function(*fixed, batch), rows, 42 if on_cpu() else 256)
     size = 7 if on_cpu() else 128
     starts = range(0, len(rows), size)

@@ -36,10 +36,9 @@ def convolve(x: jax.Array, kernel: jax.Array, along_rows: AlongRows, flipped: bo
         return along_rows(_mix(pixels, _tile_rows(padded, 1)), _mix(taps, kernel)[None])
 
     # XLA makes at the very start all that does not wait for `x`, and holds it: each point's kernel
-    # or, for a loop, the room for its results. The smaller is chosen.
-    products = _at_points(
-        at_point, _TAPS[:, ::-1] if flipped else _TAPS, x, 2 * kernel.size > x.size
-    )
+    # or, for a loop, the room for its results. So a large kernel takes the loop.
+    taps = _TAPS[:, ::-1] if flipped else _TAPS
+    products = _at_points(at_point, taps, x, looped=2 * kernel.size > x.size)
     y = _mix(_OUTPUTS.astype(x.dtype)[..., None, None], (each[:, :, None] for each in products))
     return y.reshape(len(x), -1, *y.shape[3:])[:, : x.shape[1]]
 

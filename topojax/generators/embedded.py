@@ -131,7 +131,7 @@ class ClassGAN(nnx.Module):
     def __call__(
         self, latents: Float[Array, "n latent"], dtype: DTypeLike | None = None
     ) -> Float[jax.Array, "n 128 128 3"]:
-        """`dtype` is for training: the type of the activations, but not of the images."""
+        """`dtype` is the type of the activations, but not of the images."""
         latents = jnp.asarray(latents)
         x = self.base(latents).reshape(len(latents), 4, 4, WIDTHS[0])
         x = x if dtype is None else x.astype(dtype)
