@@ -81,7 +81,7 @@ NO_NEW_RESULT = {
 """These only read, or add to a record of their own."""
 
 STUCK = """
-import gc, sys, time
+import atexit, sys, time
 from pathlib import Path
 from topojax.cli import app
 from topojax_hardware.files import new_entries
@@ -107,6 +107,11 @@ def blocked():
     import hashlib
     print(flush=True)
     hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
+
+def lingering():
+    atexit.register(time.sleep, 60)
+    atexit.register(print, "Python's ending began", file=sys.stderr)
+    wait()
 
 def command():
     with new_entries("runs/new", ["half"]) as scratch:
@@ -137,9 +142,9 @@ def test_every_command_is_listed_here_and_in_the_docs():
     assert [word for word in words if f"`{word}`" not in page] == []
 
 
-@pytest.mark.parametrize("how", ["wait", "lost", "changed", "blocked"])
+@pytest.mark.parametrize("how", ["wait", "lost", "changed", "blocked", "lingering"])
 def test_ctrl_c_ends_a_command_whatever_it_is_doing(tmp_path, how):
-    """`blocked` stands for a compilation: hours in C, where Python handles no signal."""
+    """`blocked` stands for XLA: many minutes in C, where Python handles no signal."""
     with subprocess.Popen(
         [sys.executable, "-c", STUCK, how],
         cwd=tmp_path,

@@ -6,7 +6,7 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from topojax_hardware.files import abandon_unfinished
@@ -18,7 +18,7 @@ GRACE_S = 2.0
 
 @contextmanager
 def prompt_interrupts() -> Iterator[None]:
-    """Python alone would wait for XLA to end a compilation, and loses a Ctrl-C in a callback.
+    """Python alone would wait for XLA to end its work, and loses a Ctrl-C in a callback.
 
     Not for `topojax-rig`, which must have as long as it takes to disarm.
     """
@@ -41,14 +41,14 @@ def prompt_interrupts() -> Iterator[None]:
     signal.signal(signal.SIGINT, interrupt)
     try:
         yield
-    except BaseException:
-        if interrupted.is_set():  # libraries turn it into other errors, above all during an import
-            sys.exit(INTERRUPTED)
-        raise
     finally:
-        if not interrupted.is_set():  # otherwise the watch goes on through Python's own ending
-            ended.set()
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+        if interrupted.is_set():  # whatever error a library made of it, as they do in an import
+            with suppress(OSError):
+                sys.stdout.flush()
+            # Python's own ending waits for a compilation on XLA's thread, which then crashes.
+            os._exit(INTERRUPTED)
+        ended.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.set_wakeup_fd(before)
         wakeup.close()
 
