@@ -5,6 +5,7 @@ second time, and that is its time. `simulate` stands for the animal and `demo` f
 each has a cache of its own. `validate` needs published images, and is not timed.
 """
 
+import functools
 import os
 import resource
 import subprocess
@@ -12,13 +13,13 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import chdir
+from multiprocessing.util import Finalize
 from pathlib import Path
 
 from timing import SCALE, Row, Size, alone, peak_gb, seconds
 from topojax_hardware.demo_rig import write_simulated_opto_rig
 from topojax_hardware.export.detection import Answer, read_detection_schedule, write_detection_log
 
-CACHES = tempfile.TemporaryDirectory()
 PX64 = "--model px64"
 """Made by `layout`. At 224 px, the least work of most commands would take minutes."""
 
@@ -100,9 +101,17 @@ def run(line: str, cache: Path) -> tuple[float, float]:
     return seconds(wait), peak_gb(resource.RUSAGE_CHILDREN)
 
 
+@functools.cache
+def caches() -> tempfile.TemporaryDirectory[str]:
+    """For both sizes. A worker process runs these finalisers, and not those of `atexit`."""
+    folder = tempfile.TemporaryDirectory(prefix="topojax-benchmark-")
+    Finalize(None, folder.cleanup, exitpriority=0)
+    return folder
+
+
 def timed(line: str) -> Row:
     name = line.split()[1]
-    cache = Path(CACHES.name, name if name in ("simulate", "demo") else "shared")
+    cache = Path(caches().name, name if name in ("simulate", "demo") else "shared")
 
     def kept() -> list[int]:
         """Each program that is compiled, and each batch that a network sees, adds a file."""
