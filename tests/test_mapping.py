@@ -299,8 +299,14 @@ def test_tuning_is_the_ridge_fit_of_what_the_site_leaves():
 def test_channels_on_their_own_find_their_sites_in_any_order():
     subject, reference = tj.Subject.sample(jax.random.key(0), ToyModel(), GRID), toy_reference()
     recording, order = toy_recording(subject), np.random.default_rng(0).permutation(64)
+    order[1] = order[0]
     scrambled = replace(recording, responses=recording.responses[:, order])
-    placed = tj.place(reference.activations, reference.sheet, scrambled, GRID, rigid=False)
+    options = {"usable": np.arange(64) != 5, "rigid": False}
+    placed = tj.place(reference.activations, reference.sheet, scrambled, GRID, **options)
     assert placed.matched
     assert "--own-sites" in replace(placed, rigid=True).mismatch
     assert np.median(np.linalg.norm(placed.site_mm - subject.site_mm[order], axis=1)) < 0.15
+    assert placed.channel_at(placed.site_of(3)) == 3
+    assert placed.channel_at(placed.site_of(6), reach_mm=10) != 6
+    with pytest.raises(tj.InputError, match="Channels 1, 2 share"):
+        placed.channel_at(placed.site_of(2))

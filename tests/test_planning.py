@@ -26,6 +26,7 @@ from topojax.planning.simulated_lab import responses_name, write_lab_files
 from topojax.planning.starts import best_starts
 from topojax.subject.files import irregular_array
 from topojax.tasks import two_afc
+from topojax.viz.experiment import write_experiment_report
 from topojax_hardware.rig import Rig
 from toys import ToyGenerator, ToyModel
 
@@ -181,7 +182,11 @@ def test_the_whole_way_from_recordings_to_analysis(lab, topojax, tmp_path):
         "--model embedded --model other --channels 1-96"
     )
     assert (status, "lab/responses.nwb: left out channel 7: constant" in output.out) == (0, True)
-    assert (tmp_path / "plan" / "report.html").read_text().count("data:image/png") == 7
+    page = (tmp_path / "plan" / "report.html").read_text(encoding="utf-8")
+    assert page.count("data:image/png") == 7
+    ranked = json.loads((tmp_path / "plan" / "summary.json").read_text())["ranked"]
+    assert all(f"%</td><td>{each['fitted_r']:.2f}</td></tr>" in page for each in ranked)
+    assert ("Turned by" in page, "adds two parts" in page) == (True, True)
     assert topojax("export plan/plan.json --rig lab/rig.toml --out day --trials 2800")[0] == 0
     status, output = topojax("rehearse day --subject lab/subject.json --model kin --out log.csv")
     assert status == 0
@@ -329,7 +334,9 @@ def test_the_fit_predicts_a_subject_whose_layout_is_only_partly_the_models(lab, 
     brain, stimuli = ToyModel(), tj.load_stimuli(lab / "stimuli")
     places_mm = brain.places_mm[...]
     brain.places_mm[...] = places_mm.at[::2].set((places_mm[::2] + 4) % 10)
-    subject = tj.Subject.sample(jax.random.key(1), brain, tj.load_array("8x8"), reliability=0.8)
+    # Two unrelated halves under a field add to 1/√2 of the model's effect, unseen in recordings.
+    traits = {"reliability": 0.8, "rate_gain": 2**0.5}
+    subject = tj.Subject.sample(jax.random.key(1), brain, tj.load_array("8x8"), **traits)
     clean = subject.clean_responses(brain.view(stimuli.images)["layer4.1"])
     recording = subject.record(jax.random.key(2), clean, image_ids=stimuli.ids)
     effects = {}
@@ -339,7 +346,7 @@ def test_the_fit_predicts_a_subject_whose_layout_is_only_partly_the_models(lab, 
             out, ToyModel(), ToyGenerator(), stimuli, recording, subject.array, options
         )
         assert bool(found.fitted_r) == fitted
-        assert not found.survey.placements[0].rigid
+        assert found.summary()["placements"][0]["centre_mm"] is None
         effects[fitted] = []
         for each in found.plan.conditions[::3]:
             task = subject.view([[out / name for name in s.images] for s in each.sequences])
@@ -347,9 +354,24 @@ def test_the_fit_predicts_a_subject_whose_layout_is_only_partly_the_models(lab, 
             truth = np.trapezoid((change - subject.p_last(task)).mean((0, 1)), dx=1 / 6)
             effects[fitted].append([truth, each.prediction.delta_auc])
     (truth, predicted), (by_site, promised) = (np.mean(effects[each], 0) for each in (True, False))
-    assert truth > 1.15 * by_site > 0
-    assert predicted == pytest.approx(truth, rel=0.25)
-    assert promised > 1.25 * by_site
+    assert truth > 1.05 * by_site > 0
+    assert predicted == pytest.approx(truth, rel=0.15)
+    assert promised > 1.2 * by_site
+    write_experiment_report(out, found)
+    page = (out / "report.html").read_text(encoding="utf-8")
+    assert all(words in page for words in ("has no pose", "model site alone"))
+    assert not any(words in page for words in ("Turned by", "shuffled channels", "Fitted r"))
+
+
+def test_a_site_that_two_channels_share_names_neither(tmp_path):
+    generator, array = ToyGenerator(), tj.load_array("3x3")
+    task = tj.TwoAFC(ToyModel(), generator, tj.Sequences.sample(jax.random.key(0), generator, 3))
+    site_mm = np.array(array.positions_mm) + 4
+    site_mm[7] = site_mm[2]
+    with pytest.raises(tj.InputError, match="Channels 3, 8 share the site"):
+        tj.write_plan(
+            tmp_path, task, tj.Electrical.each(site_mm[2], 50), array=array, site_mm=site_mm
+        )
 
 
 def test_starts_are_the_most_promising_that_are_no_harder_to_match(lab):

@@ -149,7 +149,7 @@ def plan(
         bool, _electrodes("Map each channel on its own, not as a rigid array.", "--own-sites")
     ] = False,
     fitted: Annotated[
-        bool, _electrodes("Predict a channel from all units, not from its site alone.")
+        bool, _electrodes("On IT, predict a channel from all units, not its site alone.")
     ] = True,
     sequences: Annotated[int, _sequences("To keep for each channel.")] = 30,
     span_sd: Annotated[float, _sequences("How far each end moves the channel's response.")] = 5,

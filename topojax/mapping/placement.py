@@ -17,6 +17,7 @@ from topojax.sheet.geometry import Sheet
 from topojax.stats import correlation, z_scores
 from topojax_hardware import InputError
 from topojax_hardware.arrays import ArrayMap
+from topojax_hardware.checks import listed
 
 HELD_OUT_SHARE = 0.25
 MIN_IMAGES, MIN_CHANNELS = 40, 8
@@ -45,7 +46,7 @@ class Null(NamedTuple):
 
 @dataclass(frozen=True)
 class Placement:
-    """A one-to-one map between an array's channels and model sites, in the order of the map."""
+    """A model site for each of an array's channels, in the order of the map."""
 
     array: ArrayMap
     pose: Pose
@@ -74,9 +75,15 @@ class Placement:
         return self.images_null.score
 
     @property
+    def located(self) -> np.ndarray:
+        """Which channels' sites were found. On its own, an unused channel has nothing to go by."""
+        return self.rigid | np.isfinite(self.held_out_r)
+
+    @property
     def uncertainty_mm(self) -> float:
         """The root mean square distance of a resampled site from the chosen one."""
-        return float(np.sqrt(((self.resampled_site_mm - self.site_mm) ** 2).sum(-1).mean()))
+        squares_mm2 = ((self.resampled_site_mm - self.site_mm) ** 2).sum(-1)
+        return float(np.sqrt(squares_mm2.compress(self.located, 1).mean()))
 
     @property
     def mismatch(self) -> str | None:
@@ -100,7 +107,7 @@ class Placement:
             return (
                 f"the array fits {self.wiring_null.sd_above:.1f} SD better than with its channels "
                 f"shuffled, and a match needs {MATCH_SD:g}. Check the array map and the order of "
-                "the channels. If they are right, --own-sites maps each channel on its own"
+                "the channels. If they are right, `topojax plan --own-sites` maps each on its own"
             )
         return None
 
@@ -127,12 +134,20 @@ class Placement:
     def channel_at(self, site_mm: Numbers, reach_mm: float = 0.3) -> int:
         """The channel whose site is nearest to `(x, y)`, if one is within `reach_mm`."""
         gaps_mm = np.linalg.norm(self.site_mm - floats("site_mm", site_mm, "2"), axis=-1)
+        gaps_mm = np.where(self.located, gaps_mm, np.inf)
         if gaps_mm.min() > reach_mm:
             raise InputError(
                 f"site_mm is {site_mm}, {gaps_mm.min():.2f} mm from the nearest electrode. Give a "
                 f"site within {reach_mm:g} mm of one."
             )
-        return self.array.channels[gaps_mm.argmin()]
+        sharing = self.located & (self.site_mm == self.site_mm[gaps_mm.argmin()]).all(-1)
+        channels = [self.array.channels[row] for row in np.flatnonzero(sharing)]
+        if len(channels) > 1:
+            raise InputError(
+                f"Channels {listed(channels)} share the site nearest to {site_mm} mm. Choose among "
+                "them by number."
+            )
+        return channels[0]
 
 
 def place(

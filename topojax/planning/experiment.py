@@ -62,7 +62,7 @@ class Experiment:
     exhaustive_images: int
     """What ranking every sequence for every electrode would have drawn."""
     fitted_r: dict[int, float]
-    """Each candidate channel's held-out r with the leading model's fit, if there is one."""
+    """By candidate channel, the leading fit's held-out r with the responses in its field."""
 
     def summary(self) -> dict[str, Any]:
         """Plain values, for JSON."""

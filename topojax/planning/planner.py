@@ -74,6 +74,8 @@ def plan_experiment(
     options = options or PlanOptions()
     instance("options", options, PlanOptions, "PlanOptions(...)")
     instance("target", target, Rig | ArrayMap, "load_array(...) or Rig.load(...)")
+    if options.layer != IT:  # the fit acts on the units that decide
+        options = replace(options, fitted=False)
     if isinstance(target, Rig):
         array, limits, options = target.array, target.search_limits(), _deliverable(options, target)
         unwired = set(array.channels) - set(target.wiring)
@@ -207,7 +209,7 @@ class _Planner:
                     f"{why}."
                 )
             tasks.append(TwoAFC(self.models[index], self.generator, some, layer=layer))
-            if self.options.fitted and layer == IT:
+            if self.options.fitted:
                 shown = (self._networks, latents, index)
                 fits.append(
                     self._fit(shown, seen, recording, signals, placements[-1], tasks[-1], dose)

@@ -18,6 +18,7 @@ from topojax.tasks.sequences import Sequences
 from topojax.tasks.two_afc import TwoAFC
 from topojax_hardware import Condition, Contact, ImageSequence, InputError, Limits, Plan, Prediction
 from topojax_hardware.arrays import ArrayMap
+from topojax_hardware.checks import listed
 from topojax_hardware.files import PathLike, new_entries, sha256_of
 from topojax_hardware.plan import MappedElectrode
 
@@ -99,17 +100,22 @@ def contacts_of(
     candidate: Perturbation, electrodes: Sequence[MappedElectrode] = ()
 ) -> tuple[Contact, ...]:
     """One candidate's contacts. With `electrodes`, each must be on one, and gets its channel."""
-    channels = {electrode.site_mm: electrode.channel for electrode in electrodes}
     contacts = []
     for index, (x_mm, y_mm) in enumerate(map(decimals, candidate.site_mm)):
-        if channels and (x_mm, y_mm) not in channels:
+        channels = [each.channel for each in electrodes if each.site_mm == (x_mm, y_mm)]
+        if len(channels) > 1:
+            raise InputError(
+                f"Channels {listed(channels)} share the site ({x_mm:g}, {y_mm:g}) mm, so it does "
+                "not say which to fire. Give a rigid placement's sites, or use plan_experiment."
+            )
+        if electrodes and not channels:
             raise InputError(
                 f"No electrode of the array is at ({x_mm:g}, {y_mm:g}) mm. Move the contact to one "
                 "with snap(candidates, site_mm)."
             )
         own = {name: decimals(values)[index] for name, values in candidate.settings.items()}
         dose = {name: own.pop(name) for name in DOSES if name in own}
-        site_mm, channel = (x_mm, y_mm), channels.get((x_mm, y_mm))
+        site_mm, channel = (x_mm, y_mm), next(iter(channels), None)
         contacts.append(Contact(site_mm=site_mm, channel=channel, **dose, field_settings=own))
     return tuple(contacts)
 

@@ -49,13 +49,18 @@ def fit_channels(
     reliability = np.nan_to_num(signals.reliability, nan=1).clip(MIN_RELIABILITY)
     x_mm, y_mm = np.transpose(placed.array.positions_mm)
     reach = dose.replace(site_mm=np.c_[x_mm, y_mm][:, None]).field_at(x_mm, y_mm) * signals.usable
-    at_sites = z_scores(np.asarray(task.sheet.record(features, placed.site_mm))) @ reach.T
     felt = (z_scores(means) / np.sqrt(reliability)) @ reach.T
-    sd = np.maximum(at_sites.std(0), 1e-12)
-    tuning = fit_tuning(features, np.asarray(at_sites / sd), np.asarray(felt / sd))
-
     fields_hz = np.asarray(dose.replace(site_mm=placed.site_mm[:, None]).field_hz(task.sheet))
     under_fields = features @ (fields_hz - fields_hz.mean(1, keepdims=True)).T
+    if placed.rigid:
+        at_sites = z_scores(np.asarray(task.sheet.record(features, placed.site_mm))) @ reach.T
+        sd = np.maximum(at_sites.std(0), 1e-12)
+        at_sites = at_sites / sd
+    else:  # the neighbours' sites lie anywhere, and the field at this one does not reach them
+        signal = felt.var(0) - reach**2 @ (1 / reliability - 1)
+        sd = np.maximum(np.sqrt(np.maximum(signal, MIN_RELIABILITY * felt.var(0))), 1e-12)
+        at_sites = z_scores(under_fields)
+    tuning = fit_tuning(features, np.asarray(at_sites), np.asarray(felt / sd))
     scale = np.median(under_fields.std(0)[signals.usable]) * task.activation_per_hz
     return ChannelFit(tuning.site_share, np.float32(scale) * tuning.weights, tuning.held_out_r)
 

@@ -16,6 +16,7 @@ from topojax.mapping.electrodes import (
     spaced_set,
 )
 from topojax.mapping.placement import Placement, check_placeable
+from topojax.mapping.pose import Pose
 from topojax.models.resnet import IT
 from topojax.sheet.geometry import Sheet
 from topojax_hardware.arrays import ArrayMap
@@ -111,7 +112,7 @@ class Survey:
                 {
                     "mismatch": placed.mismatch,
                     "rigid": placed.rigid,
-                    **placed.pose._asdict(),
+                    **(placed.pose._asdict() if placed.rigid else dict.fromkeys(Pose._fields)),
                     "uncertainty_mm": placed.uncertainty_mm,
                     "held_out_r": placed.score,
                     "sd_above_shuffled_images": placed.images_null.sd_above,

@@ -58,14 +58,17 @@ def _survey_figures(survey: Survey, marked: Collection[int]) -> dict[str, Any]:
 
 
 def placement_map(axes: Axes, placed: Placement, marked: Collection[int] = ()) -> None:
-    """The array on the sheet, over the best score that its centre gets at each place."""
-    scores = np.ma.masked_invalid(placed.landscape)
-    cells = axes.pcolormesh(*placed.grid_mm, scores, cmap="Blues", rasterized=True)
-    axes.figure.colorbar(cells, ax=axes, label="mean r with the centre here", shrink=0.8)
+    """The sites on the sheet; a rigid array's over the best score of its centre at each place."""
+    if placed.rigid:
+        scores = np.ma.masked_invalid(placed.landscape)
+        cells = axes.pcolormesh(*placed.grid_mm, scores, cmap="Blues", rasterized=True)
+        axes.figure.colorbar(cells, ax=axes, label="mean r with the centre here", shrink=0.8)
+    else:
+        axes.update_datalim(np.transpose([each[[0, -1]] for each in placed.grid_mm]))
     chosen = np.isin(placed.array.channels, list(marked))
-    colours = np.where(chosen, ORANGE, "w")
-    x_mm, y_mm = placed.site_mm.T
-    axes.scatter(x_mm, y_mm, 9 + 16 * chosen, colours, edgecolors="k", linewidths=0.4)
+    for rows, size, colour in ((placed.located & ~chosen, 9, "w"), (chosen, 25, ORANGE)):
+        x_mm, y_mm = placed.site_mm[rows].T
+        axes.scatter(x_mm, y_mm, size, color=colour, edgecolors="k", linewidths=0.4)
     title = "The array on the sheet" if placed.matched else "The best pose, which is no match"
     title = title if placed.rigid else "Each channel at its own best site"
     axes.set(xlabel="x (mm)", ylabel="y (mm)", aspect="equal", title=title)
@@ -87,7 +90,10 @@ def _signals(axes: Axes, survey: Survey, marked: Collection[int]) -> None:
 
 
 def _nulls(axes: Axes, placed: Placement) -> None:
-    for place, null in enumerate((placed.images_null, placed.wiring_null)):
+    nulls = {"images shuffled": placed.images_null}
+    if placed.rigid:
+        nulls["channels shuffled"] = placed.wiring_null
+    for place, null in enumerate(nulls.values()):
         spread = place + np.linspace(-0.15, 0.15, len(null.shuffled))
         needed = null.shuffled.mean() + MATCH_SD * null.shuffled.std(ddof=1)
         drawn = [
@@ -96,8 +102,8 @@ def _nulls(axes: Axes, placed: Placement) -> None:
             axes.plot(spread, null.shuffled, ".", color="0.6", markersize=3)[0],
         ]
     axes.legend(drawn, ["as recorded", "needed for a match", "shuffled"], frameon=False)
-    axes.set_xticks([0, 1], ["images shuffled", "channels shuffled"])
-    axes.set(ylabel="mean held-out r", xlim=(-0.5, 1.5), title="Against chance")
+    axes.set_xticks(range(len(nulls)), list(nulls))
+    axes.set(ylabel="mean held-out r", xlim=(-0.5, len(nulls) - 0.5), title="Against chance")
     axes.spines[["top", "right"]].set_visible(False)
 
 
