@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from topojax.core.checks import Array
 from topojax.data.recording import Recording
 from topojax.search.refining import View, on_two_levels, straight_delta_auc
 from topojax.tasks.choice import end_margins, p_last
@@ -9,14 +10,14 @@ from topojax.tasks.sequences import Sequences
 
 
 def preferred_ends(
-    recording: Recording, channel: int, latents: np.ndarray, reach: np.ndarray, count: int
+    recording: Recording, channel: int, latents: Array, reach: np.ndarray, count: int
 ) -> Sequences:
     """Sequences that rise by `reach` to the images that drove a channel most.
 
     Tuning is steepest near them, and the recording itself vouches for their last image.
     """
     responses = recording.means()[:, (recording.channels or ()).index(channel)]
-    last = latents[np.argsort(-responses, kind="stable")[:count]]
+    last = np.asarray(latents)[np.argsort(-responses, kind="stable")[:count]]
     return Sequences.along(last - reach / 2, reach / 2)
 
 
