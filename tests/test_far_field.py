@@ -123,9 +123,24 @@ def test_a_subclass_with_another_profile_keeps_no_promise(task):
         def profile(self, offset, current_ua, frequency_hz):
             return current_ua * jnp.exp(-20 * (offset.distance_mm - 2) ** 2)
 
-    ring = Ring.each([5, 5], 50)
-    assert not task.can_coarsen(ring)
-    assert ring.polynomial_error(np.float32(5), np.float32(1)) == np.inf
+    class RingShaped:
+        profile = Ring.profile
+
+    class Mixed(RingShaped, tj.Electrical):
+        pass
+
+    class Displaced(tj.Electrical):
+        def contact_hz(self, contact, x_mm, y_mm):
+            return super().contact_hz(contact, x_mm - 2, y_mm)
+
+    class Renamed(tj.Electrical):
+        pass
+
+    assert task.can_coarsen(Renamed.each([5, 5], 50))
+    for kind in (Ring, Mixed, Displaced):
+        field = kind.each([5, 5], 50)
+        assert not task.can_coarsen(field)
+        assert field.polynomial_error(np.float32(5), np.float32(1)) == np.inf
 
 
 @pytest.mark.slow

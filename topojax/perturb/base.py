@@ -57,8 +57,13 @@ class Perturbation:
     """Whether the field depends on distance alone and only weakens with it."""
 
     def __init_subclass__(cls) -> None:
-        if "profile" in vars(cls):  # a parent's promises do not hold for another profile
-            for promise in {"fades_with_distance", "polynomial_error"} - vars(cls).keys():
+        def generations_to(*names: str) -> int:
+            return next(i for i, kind in enumerate(cls.__mro__) if vars(kind).keys() & names)
+
+        # A parent's promises do not hold for another field, whether the class or a mixin brings it.
+        to_field = generations_to("profile", "contact_hz", "summed_hz", "field_at")
+        for promise in ("fades_with_distance", "polynomial_error"):
+            if generations_to(promise) > to_field:
                 setattr(cls, promise, vars(Perturbation)[promise])
 
     def profile(self, offset: Offset, *settings: Any, **named: Any) -> jax.Array:
