@@ -131,6 +131,14 @@ def test_a_checkpoint_of_other_inputs_is_ignored(task, pieces, tmp_path):
     assert len({scores(), *others}) == pieces.count == 4
 
 
+def test_a_field_whose_code_cannot_be_seen_gets_no_checkpoint(task, tmp_path):
+    def field(offset):
+        return jax.pure_callback(np.cos, offset.distance_mm, offset.distance_mm)
+
+    with pytest.raises(tj.InputError, match="has a callback"):
+        tj.sweep(task, tj.Custom.each([5, 5], field), checkpoint=tmp_path)
+
+
 def test_the_command_resumes_and_then_leaves_only_its_result(topojax, pieces, monkeypatch):
     shared_work.use_toys(monkeypatch.setattr)
     shared_work.write_pictures(Path())

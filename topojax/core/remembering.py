@@ -3,6 +3,7 @@
 import functools
 import io
 import os
+import re
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,11 @@ import numpy as np
 
 from topojax.core import cache
 from topojax.core.serial import digest
+
+
+def calls_python(program: str) -> bool:
+    """A program's text does not show what Python does for it, so a hash cannot stand for it."""
+    return re.search(r"custom_call @\w*callback", program) is not None
 
 
 def remembered(function: Any, fixed: tuple[Any, ...]) -> Callable[..., Any]:
@@ -30,7 +36,7 @@ def remembered(function: Any, fixed: tuple[Any, ...]) -> Callable[..., Any]:
     @functools.cache
     def describe(shape: tuple[int, ...], dtype: np.dtype) -> tuple[str | None, Any]:
         lowered = jitted.lower(*fixed, np.empty(shape, dtype))
-        if "callback" in (program := lowered.as_text()):  # what Python does there is not shown
+        if calls_python(program := lowered.as_text()):
             return None, None
         compiler = (jaxlib.version.__version__, os.environ.get("XLA_FLAGS"), cache.processor())
         return digest((compiler, program, fixed)), lowered.out_info

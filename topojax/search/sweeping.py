@@ -15,6 +15,7 @@ from topojax.core.devices import is_together, require_alike, together
 from topojax.core.numerics import wide_jit
 from topojax.core.progress import quiet, track
 from topojax.core.pytree import is_staged
+from topojax.core.remembering import calls_python
 from topojax.core.resume import Steps
 from topojax.core.serial import digest
 from topojax.perturb.base import Perturbation
@@ -101,7 +102,13 @@ def _score_in_pieces(
     fixed, identity = jax.device_put((task, columns)), None
     if steps or is_together():
         # A user's field is known by what it computes: its name outlives a change to its code.
-        identity = digest((task, score.lower(*fixed, one_chunk).as_text().encode()))
+        program = score.lower(*fixed, one_chunk).as_text()
+        if steps and calls_python(program):
+            raise InputError(
+                "The field has a callback, so a checkpoint could not tell when it has changed. "
+                "Write the field with jax.numpy alone, or leave out the checkpoint."
+            )
+        identity = digest((task, program.encode()))
     if is_together():
         require_alike({"task, field or number of candidates": (identity, count, bool(steps))})
 
