@@ -8,7 +8,6 @@ import dataclasses
 import importlib
 import itertools
 import json
-import os
 import platform
 import sys
 import traceback
@@ -17,6 +16,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from timing import SCALE, Row, Size, alone, gemm_flop_per_s
+from topojax.core.cores import usable_cores
 from topojax_hardware.files import new_file
 
 MODULES = ("sweeps", "networks", "training", "placement", "layout", "features", "commands")
@@ -42,7 +42,7 @@ def machine() -> str:
 
     device = jax.devices()[0].device_kind
     return (
-        f"{device}, {os.cpu_count()} cores ({platform.machine()}), jax {jax.__version__}, PyTorch "
+        f"{device}, {usable_cores()} cores ({platform.machine()}), jax {jax.__version__}, PyTorch "
         f"{version('torch')}. The limit is a float32 matrix product's "
         f"{gemm_flop_per_s() / 1e9:,.0f} GFLOP/s."
     )

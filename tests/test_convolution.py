@@ -50,7 +50,7 @@ def assert_same_with_gradients(ours, theirs, *shapes):
 )
 def test_convolutions_and_gradients(images, kernel, padding, stride, float64, monkeypatch):
     monkeypatch.setattr(convolution, "CACHED_PIXELS", 90)
-    monkeypatch.setattr(convolution.os, "cpu_count", lambda: 1)
+    monkeypatch.setattr(convolution, "usable_cores", lambda: 1)
     assert_same_with_gradients(
         lambda *both: convolve(*both, padding, stride),
         lambda *both: plain(*both, padding, stride),
@@ -73,7 +73,23 @@ def test_pooling_and_its_gradient(float64):
     def tied(x):
         return x.round() + (x - jax.lax.stop_gradient(x))
 
-    assert_same_with_gradients(lambda x: max_pool(tied(x)), lambda x: theirs(tied(x)), (2, 6, 8, 9))
+    assert_same_with_gradients(lambda x: max_pool(tied(x)), lambda x: theirs(tied(x)), (2, 6, 7, 9))
+
+
+def test_the_changelogs_way_to_a_directional_derivative(float64):
+    x, tangent = RNG(0).normal(size=(2, 1, 4, 4, 2))
+    kernel = RNG(1).normal(size=(3, 3, 2, 2))
+
+    def network(x):
+        return max_pool(convolve(x, kernel))
+
+    @jax.jit
+    def both(x):
+        y, pull_back = jax.vjp(network, x)
+        (slope,) = jax.vjp(pull_back, y)[1]((tangent,))
+        return slope, (network(x + 1e-6 * tangent) - y) / 1e-6
+
+    np.testing.assert_allclose(*both(x), atol=1e-6)
 
 
 def test_groups_keep_the_images_in_order():

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 import queue
 import threading
 from collections import deque
@@ -17,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from topojax.core.checks import namespace
+from topojax.core.cores import usable_cores
 from topojax.core.devices import alone, exchanged, is_together, require_alike
 from topojax.core.progress import track
 from topojax.core.pytree import is_staged
@@ -165,7 +165,7 @@ def _on_local_devices(
 
 
 def _threads_a_device() -> int:
-    return min(os.cpu_count() or 1, MAX_THREADS) if on_cpu() else 2
+    return min(usable_cores(), MAX_THREADS) if on_cpu() else 2
 
 
 def result_array(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:

@@ -21,6 +21,8 @@ from typing import Any
 
 import platformdirs
 
+from topojax.core.cores import usable_cores
+
 VARIABLE, PROGRAMS = "TOPOJAX_CACHE", "JAX_COMPILATION_CACHE_DIR"
 MAX_RESULT_BYTES, MAX_COMPILED_BYTES = 4 * 10**9, 5 * 10**8
 SPARE_DISK_BYTES = 2 * 10**9
@@ -107,7 +109,7 @@ def processor() -> str:
         kinds = ("model name", "flags", "Features", "CPU part")
         described = "".join(line for line in lines if line.startswith(kinds)) or described
     # XLA splits its loops, and so orders its sums, by the number of cores.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = usable_cores()
     return hashlib.sha256(f"{platform.machine()} {described} {cores}".encode()).hexdigest()[:16]
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from topojax.core import winograd
 from topojax.core.batches import on_cpu, row_count
+from topojax.core.cores import usable_cores
 from topojax.core.numerics import EXACT
 
 R = TypeVar("R")
@@ -78,7 +78,7 @@ def in_cached_groups(function: Callable[[Any], R], images: Any, pixels: int) -> 
 
 
 def _groups(images: Any, pixels: int) -> Any:
-    most, count = max(1, CACHED_PIXELS * (os.cpu_count() or 1) // pixels), row_count(images)
+    most, count = max(1, CACHED_PIXELS * usable_cores() // pixels), row_count(images)
     size = max(size for size in range(1, most + 1) if count % size == 0)
     return jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), images)
 

@@ -8,9 +8,16 @@ import numpy as np
 from jaxtyping import Float
 
 
-@jax.custom_vjp
 def max_pool(x: Float[jax.Array, "n row column channel"]) -> jax.Array:
-    """Over 3 × 3 pixels at stride 2, for even sides. Of equals, the first takes the gradient."""
+    """Over 3 × 3 pixels at stride 2. Of equals, the first takes the gradient."""
+    rows, columns = (side % 2 for side in x.shape[1:3])
+    if rows or columns:
+        x = jnp.pad(x, ((0, 0), (0, rows), (0, columns), (0, 0)), constant_values=-np.inf)
+    return _pool_even_sides(x)
+
+
+@jax.custom_vjp
+def _pool_even_sides(x: jax.Array) -> jax.Array:
     return functools.reduce(jnp.maximum, _windows(x))
 
 
@@ -44,4 +51,4 @@ def _gradient(winners: jax.Array, dy: jax.Array) -> tuple[jax.Array]:
     return (dx.reshape(count, 2 * rows, 2 * columns, channels),)
 
 
-max_pool.defvjp(_with_winners, _gradient)
+_pool_even_sides.defvjp(_with_winners, _gradient)
