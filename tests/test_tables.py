@@ -27,7 +27,7 @@ def read(tmp_path):
         ("trial_id,level,stim\n1,-0.5,1\n2,1.25,0", [2, 3]),
         ("\ufeffTrial ID;LEVEL;Stim\r\n1;-0,5;TRUE\r\n2;1,25;false\r\n", [2, 3]),
         ("TrialID,level,stim\n1,-0.5,1\n2,1.25,0", [2, 3]),
-        ("trial.id,level,stim,1_2,12\n1,-0.5,1,,\n2,1.25,0,,", [2, 3]),
+        ("trial.id,level,stim,1_2,12,-12\n1,-0.5,1,,,\n2,1.25,0,,,", [2, 3]),
         ("sep=|\ntrial-id|level|stim\n1|-.5|yes\n2.0|125e-2|No\n", [3, 4]),
         ("Day 2, rig; B\n\ntrial_id\tlevel\tstim\t\n1\t−0.5\t1\t\n\t\t\n2\t1.25\t0\n", [4, 6]),
         (',Title,,\n, trial_id , level, stim\n,1, "-0,5", 1\n,2, "1,25", 0,,\n,,,\n', [3, 4]),

@@ -238,9 +238,10 @@ def text_lines(path: PathLike, max_bytes: int) -> Iterator[str]:
 
 
 def column_key(name: str) -> str:
-    """The same for "x_mm", "X.mm", "xMm" and "x (mm)", but not for "1_2" and "12"."""
+    """The same for "x_mm", "X.mm", "xMm" and "x (mm)". "1_2", "12" and "-12" all differ."""
     parted = re.sub(r"[\s_.()\[\]-]+", "_", name.casefold())
-    return re.sub(r"(?<!\d)_|_(?!\d)", "", parted)
+    sign = "-" if re.match(r"\s*-[\d.]", name) else ""
+    return sign + re.sub(r"(?<!\d)_|_(?!\d)", "", parted)
 
 
 def same_name(name: str) -> str:
