@@ -1,4 +1,4 @@
-"""Weights from safetensors, PyTorch's files or the Hugging Face hub. Loading runs no code."""
+"""Weights in safetensors, PyTorch's files or the Hugging Face hub. Loading runs no code."""
 
 import functools
 import hashlib
@@ -13,12 +13,13 @@ import msgspec
 import numpy as np
 from flax import nnx
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
 from topojax.core.checks import float_type, floats
 from topojax.core.pytree import is_staged, is_traced
 from topojax.data.torch_files import Stored, is_torch_file, read_checkpoint, reading
 from topojax_hardware import InputError
-from topojax_hardware.files import PathLike
+from topojax_hardware.files import PathLike, new_file
 
 M = TypeVar("M", bound=nnx.Module)
 
@@ -76,6 +77,14 @@ class WeightFile:
                 f"{self.path} has no tensor {key!r}. See docs/formats.md for its keys."
             )
         return self._tensors[key]
+
+
+def save_tensors(path: PathLike, tensors: Mapping[str, np.ndarray], **metadata: str) -> None:
+    """Write a new safetensors file, which `WeightFile` reads."""
+    contiguous = {key: np.ascontiguousarray(values) for key, values in tensors.items()}
+    with new_file(path) as scratch:
+        # `save_file` would leave it readable by its owner alone.
+        scratch.write_bytes(save(contiguous, metadata))
 
 
 def is_hub_name(source: PathLike) -> bool:

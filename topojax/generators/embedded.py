@@ -11,15 +11,14 @@ import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Float
-from safetensors.numpy import save
 
 from topojax.core.checks import Array, check_key, namespace, one_of, whole
 from topojax.core.convolution import convolve, in_cached_groups, upsample_and_convolve
 from topojax.core.numerics import EXACT
-from topojax.data.weights import WeightFile, build
+from topojax.data.weights import WeightFile, build, save_tensors
 from topojax.generators.protocol import checked_mix
 from topojax_hardware import InputError
-from topojax_hardware.files import PathLike, new_file
+from topojax_hardware.files import PathLike
 
 FILE_NAME = "generator.safetensors"
 LATENT_SIZE = 512
@@ -170,11 +169,10 @@ def save_generator(generator: ClassGAN, folder: PathLike, dtype: DTypeLike = np.
     """Write the file that `tj.load_generator` reads. The embedded one is float16."""
     check_class_names(generator.classes)
     tensors = {
-        ".".join(map(str, path)).replace("block.", "block"): np.ascontiguousarray(value[...], dtype)
+        ".".join(map(str, path)).replace("block.", "block"): np.asarray(value[...], dtype)
         for path, value in nnx.to_flat_state(nnx.state(generator))
     }
-    with new_file(Path(folder, FILE_NAME)) as scratch:
-        scratch.write_bytes(save(tensors, {"classes": ",".join(generator.classes)}))
+    save_tensors(Path(folder, FILE_NAME), tensors, classes=",".join(generator.classes))
 
 
 def check_class_names(classes: Sequence[str]) -> None:

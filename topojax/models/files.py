@@ -1,15 +1,13 @@
 """Networks to and from weight files, under torchvision's names."""
 
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flax import nnx
-from safetensors.numpy import save
 
-from topojax.data.weights import WeightFile, build, is_hub_name
+from topojax.data.weights import WeightFile, build, is_hub_name, save_tensors
 from topojax.models.checkpoint import Architecture, Checkpoint
 from topojax.models.resnet import IT, LAYERS, STRIDE, Classifier, ResNet18
 from topojax.models.tdann import TDANN
@@ -93,8 +91,8 @@ def save_model(model: TDANN, folder: PathLike, fc: nnx.Linear | None = None) -> 
         else:
             weights[_torchvision_key(path)] = values.transpose(_TORCH_AXES[values.ndim])
     with new_entries(folder, [POSITIONS, WEIGHTS]) as scratch:
-        _save(positions, scratch / POSITIONS)
-        _save(weights, scratch / WEIGHTS)
+        save_tensors(scratch / POSITIONS, positions, version=FORMAT_VERSION)
+        save_tensors(scratch / WEIGHTS, weights, version=FORMAT_VERSION)
 
 
 def _resnet(weights: Checkpoint) -> ResNet18:
@@ -121,12 +119,6 @@ def _check_is_model(source: PathLike) -> None:
             f"There is no folder {source}. Check the path. If it is a hub name, those weights "
             f"have no positions. {remedy}"
         )
-
-
-def _save(tensors: Mapping[str, np.ndarray], path: Path) -> None:
-    contiguous = {key: np.ascontiguousarray(values) for key, values in tensors.items()}
-    # `save_file` would leave it readable by its owner alone.
-    path.write_bytes(save(contiguous, {"version": FORMAT_VERSION}))
 
 
 _TORCH_AXES = {1: (0,), 2: (1, 0), 4: (3, 2, 0, 1)}

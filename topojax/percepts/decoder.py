@@ -6,14 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
-from safetensors.numpy import save
 
 from topojax.core.batches import scan_batches
 from topojax.core.checks import Array, Numbers, floats, positive, whole
 from topojax.core.numerics import EXACT
 from topojax.core.progress import quiet, stage
 from topojax.core.pytree import is_traced, pytree, static
-from topojax.data.weights import WeightFile, fingerprint
+from topojax.data.weights import WeightFile, fingerprint, save_tensors
 from topojax.generators.protocol import Generator, checked_latents, render
 from topojax.models.reference import default_activation_per_hz
 from topojax.models.resnet import IT
@@ -22,7 +21,7 @@ from topojax.percepts.streamed_ridge import StreamedRidge, streamed_ridge
 from topojax.perturb.base import Perturbation, check_perturbation
 from topojax.stats import Ridge, ridge
 from topojax_hardware import InputError
-from topojax_hardware.files import PathLike, new_file
+from topojax_hardware.files import PathLike
 
 FILE_NAME = "decoder.safetensors"
 FORMAT_VERSION = "1"
@@ -105,11 +104,9 @@ class Decoder:
 
     def save(self, folder: PathLike) -> None:
         """Write `decoder.safetensors` in a folder, at half precision."""
-        tensors = {name: np.ascontiguousarray(getattr(self, name), np.float16) for name in TENSORS}
-        with new_file(f"{folder}/{FILE_NAME}") as scratch:
-            scratch.write_bytes(
-                save(tensors, {"version": FORMAT_VERSION, "networks": self.networks})
-            )
+        tensors = {name: np.asarray(getattr(self, name), np.float16) for name in TENSORS}
+        path = f"{folder}/{FILE_NAME}"
+        save_tensors(path, tensors, version=FORMAT_VERSION, networks=self.networks)
 
 
 def load_decoder(source: PathLike = "embedded") -> Decoder:

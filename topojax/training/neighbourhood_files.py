@@ -6,15 +6,14 @@ from pathlib import Path
 import jax
 import numpy as np
 from jaxtyping import Int
-from safetensors.numpy import save
 
-from topojax.data.weights import WeightFile
+from topojax.data.weights import WeightFile, save_tensors
 from topojax.models.resnet import LAYERS, depth
 from topojax.models.tdann import TDANN
 from topojax.sheet.neighbourhoods import neighbourhoods
 from topojax.sheet.retinotopy import SIDES_MM, tile_mm
 from topojax_hardware import InputError
-from topojax_hardware.files import PathLike, new_file
+from topojax_hardware.files import PathLike
 
 NEIGHBOURHOODS = "neighbourhoods.safetensors"
 FORMAT_VERSION = "1"
@@ -24,11 +23,10 @@ Members = Int[np.ndarray, "neighbourhood member"]
 
 def save_neighbourhoods(members: Mapping[str, Members], folder: PathLike) -> None:
     small = {
-        layer: np.ascontiguousarray(units, np.min_scalar_type(units.max()))
+        layer: np.asarray(units, np.min_scalar_type(units.max()))
         for layer, units in members.items()
     }
-    with new_file(Path(folder, NEIGHBOURHOODS)) as scratch:
-        scratch.write_bytes(save(small, {"version": FORMAT_VERSION}))
+    save_tensors(Path(folder, NEIGHBOURHOODS), small, version=FORMAT_VERSION)
 
 
 def load_neighbourhoods(source: PathLike, model: TDANN) -> dict[str, Members]:
