@@ -1,3 +1,5 @@
+import topojax_hardware as _hardware
+
 from .analysis.analyzing import analyze as analyze
 from .core.devices import alone as alone
 from .core.devices import join_processes as join_processes
@@ -94,3 +96,13 @@ from .training.probe import linear_probe as linear_probe
 from .training.training import train as train
 from .validation.facephenes import score_facephenes as score_facephenes
 from .validation.running import validate as validate
+
+# lazy_loader takes no import from another package here, so `__init__.py` imports these itself.
+__version__: str
+ArrayMap = _hardware.ArrayMap
+InputError = _hardware.InputError
+LimitError = _hardware.LimitError
+Limits = _hardware.Limits
+Plan = _hardware.Plan
+Rig = _hardware.Rig
+load_array = _hardware.load_array

@@ -1,6 +1,5 @@
 """`topojax train`."""
 
-import logging
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
@@ -65,7 +64,6 @@ def train(
     }
     changes = {name: value for name, value in given.items() if value is not None}
     recipe = TrainConfig.load(config, **changes) if config else TrainConfig.of(**changes)
-    logging.basicConfig(format="%(message)s")  # before Grain sets a format of its own
     _run(recipe, out, retune)
 
 
