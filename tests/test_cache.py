@@ -211,6 +211,7 @@ def test_the_users_own_jax_cache_is_left_alone(tmp_path, monkeypatch):
     assert "JAX_COMPILATION_CACHE_DIR" not in os.environ
 
 
+@pytest.mark.slow
 def test_a_damaged_program_is_compiled_again_once(tmp_path):
     work = "print(jax.jit(lambda x: 2 * x + 1)(20))"
     assert run_counted(tmp_path, work)[1:] == (1, ["41"])

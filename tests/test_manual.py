@@ -43,7 +43,10 @@ def test_links_and_their_anchors_resolve(tmp_path):
 
 
 def options_of(command):
-    return {"--help", *(name for each in command.params for name in each.opts)}
+    return {
+        "--help",
+        *(name for each in command.params for name in each.opts + each.secondary_opts),
+    }
 
 
 def options_under(command):

@@ -171,6 +171,7 @@ def test_noise_gives_no_plan(lab, tmp_path):
     assert not list(tmp_path.glob("[!.]*"))
 
 
+@pytest.mark.slow
 def test_the_whole_way_from_recordings_to_analysis(lab, topojax, tmp_path):
     """Two models plan, for a subject with other weights than either, and constants of its own."""
     shutil.copytree(lab / "stimuli", "stimuli")
@@ -330,6 +331,7 @@ def test_a_bad_plan_is_refused_before_any_work(lab, topojax, tmp_path, options, 
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_fit_predicts_a_subject_whose_layout_is_only_partly_the_models(lab, tmp_path):
     brain, stimuli = ToyModel(), tj.load_stimuli(lab / "stimuli")
     places_mm = brain.places_mm[...]

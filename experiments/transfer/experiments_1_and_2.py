@@ -24,25 +24,27 @@ def analyse(results: list[Result], prediction: str) -> str:
         f"{pearson(predicted, exact)} | "
         f"{spell(*1000 * np.array([group.mean_delta_auc, *group.mean_interval]), 1)} | "
         f"{pearson(predicted, measured)} | {group.wilcoxon_p:.3f} | {group.cohens_d:.2f} | "
-        f"{needed:,} | {trials_for_r(p_last, predicted)}"
+        f"{needed:,} | {through_noise(p_last, predicted)}"
     )
 
 
-def trials_for_r(p_last: np.ndarray, predicted: np.ndarray) -> str:
-    """For each condition, so that the noise of trials leaves the paper's r."""
+def through_noise(p_last: np.ndarray, predicted: np.ndarray) -> str:
+    """The r to expect of noisy trials, and how many each condition needs for the paper's."""
     exact, levels = delta_auc(p_last), p_last.shape[-1]
-    if (r := np.corrcoef(predicted, exact)[0, 1]) <= PAPERS_R:
-        return "never"
+    r = np.corrcoef(predicted, exact)[0, 1]
     weights = np.trapezoid(np.eye(levels), dx=1 / (levels - 1))
-    one_trial_a_cell = ((p_last * (1 - p_last)).sum(1) @ weights**2).mean()
-    allowed = exact.var(ddof=1) * ((r / PAPERS_R) ** 2 - 1)
-    return f"{2 * levels * one_trial_a_cell / allowed:,.0f}"
+    noise_of_one_trial = 2 * levels * ((p_last * (1 - p_last)).sum(1) @ weights**2).mean()
+    noise_to_signal = noise_of_one_trial / exact.var(ddof=1)
+    needed = f"{noise_to_signal / ((r / PAPERS_R) ** 2 - 1):,.0f}" if r > PAPERS_R else "never"
+    return f"{r / np.sqrt(1 + noise_to_signal / animal.TRIALS):.2f} | {needed}"
 
 
 print(
     "| Experiment | Images | Prediction | Channels | Predicted | Exact | r, exact | "
     f"Measured in {animal.TRIALS:,} trials each | r, measured | Wilcoxon p | d | "
-    f"Trials in all for 80% power | Trials each for r = {PAPERS_R} |\n" + "|---" * 13 + "|"
+    f"Trials in all for 80% power | r, expected | Trials each for r = {PAPERS_R} |\n"
+    + "|---" * 14
+    + "|"
 )
 by_experiment = {str(number): results_of(lab, number) for number in EXPERIMENTS}
 first, second = by_experiment.values()
@@ -50,6 +52,3 @@ by_experiment["Both"] = {method: first[method] + second[method] for method in fi
 for number, results in by_experiment.items():
     for method, prediction in ((RANKED, "array"), (RANKED, "own site"), (PLAN, "fitted")):
         print(f"| {number} | {method} | {prediction} | {analyse(results[method], prediction)} |")
-both = by_experiment["Both"]
-whole_plan = both[PLAN] + both["random site"] + both["random sequence"]
-print(f"| Both | {PLAN} with its controls | fitted | {analyse(whole_plan, 'fitted')} |")

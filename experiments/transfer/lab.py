@@ -1,6 +1,7 @@
 """A lab with the independent subject: it records, plans, and runs conditions.
 
 All that takes long is kept in `--out`, so the scripts share it, and resume when run again.
+Results are kept by name: after a change to the code or the options, give a new folder.
 """
 
 import argparse

@@ -1,4 +1,6 @@
-"""Every figure of both papers that a simulation can make, on the independent subject.
+"""Every figure of both papers that a simulation can make.
+
+Choices are the independent subject's, and percepts the embedded model's.
 
 In `--out`/figures: `microstimulation-3.png` and `-4.png`; `percepts/` for its figures 5 and 9 to
 15; and `perceptography/` for figures 1 to 6 of the second paper. The first paper's figure 2 is the
