@@ -172,6 +172,10 @@ def plan(
             f"{each['name']:<22} {each['channel']:7}  {each['delta_auc']:10.3f} "
             f"({low:6.3f} to {high:6.3f})  {each['sham_accuracy']:13.1%}{trials}"
         )
+    print(
+        "The trials assume that the subject is like the model. A simulated one with other weights "
+        "needed about 20 times as many."
+    )
     roles = [each.role for each in experiment.plan.conditions]
     if (found := roles.count("planned")) < options.sites:
         print(
