@@ -32,9 +32,14 @@ def training_step(
     weights: dict[str, np.ndarray],
     views: np.ndarray,
     neighbourhoods: list[tuple[np.ndarray, np.ndarray]],
+    best: bool,
 ) -> Callable[[], tuple[float, float]]:
-    """A function that takes one step on `views`, and gives its loss and its gradient's norm."""
-    layout, compiled_bfloat16 = torch.channels_last, DEVICE != "cpu"
+    """A function that takes one step on `views`, and gives its loss and its gradient's norm.
+
+    The `best` is channels-last, and on a GPU compiled in bfloat16. The other is plain float32.
+    """
+    layout = torch.channels_last if best else torch.contiguous_format
+    compiled_bfloat16 = best and DEVICE != "cpu"
     network = Network()
     network.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
     network.to(DEVICE, memory_format=layout)

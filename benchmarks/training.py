@@ -1,4 +1,4 @@
-"""Time SimCLR steps with the spatial loss beside PyTorch on ready views."""
+"""Time SimCLR steps with the spatial loss beside PyTorch on ready views, and from JPEG files."""
 
 import functools
 import tempfile
@@ -16,10 +16,13 @@ from safetensors.numpy import load_file
 
 import topojax as tj
 from topojax.core.pytree import evolve
+from topojax.training.curves import read_curves
 from topojax.training.training import Setup
 
 FLOP_A_VIEW = 3 * 3.63e9
 """Forward, and the gradients of inputs and kernels, by direct sums. We need fewer."""
+
+Step = Callable[[], Any]
 
 
 def write_photos(folder: Path, count: int) -> None:
@@ -45,7 +48,7 @@ def torch_weights(setup: Setup, folder: Path) -> dict[str, np.ndarray]:
 
 
 @functools.cache
-def checked_steps(batch_size: int) -> tuple[Callable[[], Any], Callable[[], Any], FirstCall]:
+def checked_steps(batch_size: int) -> tuple[Step, dict[str, Step], FirstCall]:
     """Our step and PyTorch's, and our first call. Both sizes use them, so they compile once."""
     with tempfile.TemporaryDirectory() as scratch:
         photos = Path(scratch, "photos")
@@ -72,20 +75,41 @@ def checked_steps(batch_size: int) -> tuple[Callable[[], Any], Callable[[], Any]
 
     groups = config.spatial_groups
     hoods = [(np.int64(one.units.repeat(groups, 0)), one.positions_mm) for one in single.values()]
-    theirs = training_step(weights, views, hoods)
-    # On a CPU, PyTorch's own gradient is 0.2% from what it finds in float64.
-    np.testing.assert_allclose(theirs(), first.result, rtol=5e-3 if on_cpu() else 0.1)
+    best = "channels-last PyTorch" if on_cpu() else "compiled bfloat16 PyTorch"
+    names = (best, "float32 PyTorch")
+    theirs = {name: training_step(weights, views, hoods, name == best) for name in names}
+    for step in theirs.values():
+        # On a CPU, PyTorch's own gradient is 0.2% from what it finds in float64.
+        np.testing.assert_allclose(step(), first.result, rtol=5e-3 if on_cpu() else 0.1)
     return ours, theirs, first
+
+
+def rate_from_files(batch_size: int) -> float:
+    """Images a second over the second half of a short run."""
+    timed = 5 if on_cpu() else 100
+    with tempfile.TemporaryDirectory() as scratch:
+        write_photos(photos := Path(scratch, "photos"), 4 * batch_size)
+        sizes = {"batch_size": batch_size, "steps": 2 * timed, "log_every": timed}
+        config = tj.TrainConfig.of(images=photos, learning_rate=0.01, **sizes)
+        (folder,) = tj.train(config, Path(scratch, "run"))
+        return read_curves(folder / "curves.csv")["images_per_s"].iloc[-1]
 
 
 def rows(size: Size) -> Iterator[Row]:
     batch_size, steps = 8 if on_cpu() else 256, SCALE[size]
     ours, theirs, first = checked_steps(batch_size)
-    baseline = "channels-last PyTorch" if on_cpu() else "compiled bfloat16 PyTorch"
     images = steps * batch_size
-    yield from compare(
+
+    def repeated(step: Step) -> Step:
+        return lambda: [step() for _ in range(steps)]
+
+    compared = compare(
         f"training, {steps} × {batch_size} images at 224 px",
-        lambda: [ours() for _ in range(steps)],
-        {baseline: lambda: [theirs() for _ in range(steps)]},
+        repeated(ours), {name: repeated(step) for name, step in theirs.items()},
         first, images, "images", 2 * images * FLOP_A_VIEW, repeats=3 if steps == 1 else 1,
     )  # fmt: skip
+    yield from compared
+    if size == "large":
+        took_s = images / rate_from_files(batch_size)
+        ratio = compared[0].seconds / took_s
+        yield Row("training from JPEG files", took_s, "our step alone", ratio, images, "images")

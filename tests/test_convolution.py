@@ -114,3 +114,20 @@ def test_an_accelerators_padded_channels_change_no_sum(monkeypatch):
     assert "1x5x5x16xbf16" in traced.lower(x, kernel).as_text()
     expected = ndimage.correlate(x, kernel[None, ..., 0], mode="constant")[..., 6]
     np.testing.assert_array_equal(np.float32(traced(x, kernel))[..., 0], expected)
+
+
+def test_one_traced_convolution_serves_gradients_in_either_argument():
+    x, kernel = (np.random.default_rng(0).random(s, "f4") for s in ((1, 5, 5, 2), (3, 3, 2, 2)))
+
+    def twice(convolution):
+        def loss(x, kernel):
+            return (convolution(convolution(x, kernel), kernel) ** 2).sum()
+
+        return [jax.grad(loss, argument)(x, kernel) for argument in (0, 1, 0)]
+
+    def plain(x, kernel):
+        layout = ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
+
+    for found, expected in zip(twice(convolve), twice(plain), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4)

@@ -214,8 +214,10 @@ def lab(tmp_path_factory, model, generator):
 
 
 def contents():
-    """Every file and folder, but for locks and the empty start of a training run, which resumes."""
+    """Every file and folder, but for locks and what a training run or a plan resumes from."""
     paths = {path for path in Path().rglob("*") if path.name != ".lock"}
+    if (steps := Path("new/.finished-steps")) in paths:
+        paths -= {steps.parent, steps, *steps.iterdir()}
     if Path("new/run.json") in paths:
         paths -= {Path("new", name) for name in ("", "run.json", "checkpoints")}
     return {path: path.is_file() and path.stat().st_mtime_ns for path in paths}

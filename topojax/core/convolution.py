@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
 
 from topojax.core import winograd
 from topojax.core.batches import on_cpu, row_count
@@ -91,19 +90,13 @@ def _widened(x: jax.Array) -> jax.Array:
 def _with_gradients(forward: Bilinear, of_input: Bilinear, of_kernel: Bilinear) -> Bilinear:
     """`forward(x, kernel)`, whose gradients are `of_input(dy, kernel)` and `of_kernel(x, dy)`."""
 
-    def keeping(x: Any, kernel: Any) -> tuple[jax.Array, Any]:
-        kept = (x.value if kernel.perturbed else None, kernel.value if x.perturbed else None)
-        return forward(x.value, kernel.value), kept
-
-    def gradients(kept: Any, dy: Any) -> tuple[jax.Array | None, jax.Array | None]:
-        x, kernel = (None, None) if isinstance(dy, SymbolicZero) else kept
-        return (
-            None if kernel is None else of_input(dy, kernel),
-            None if x is None else of_kernel(x, dy),
-        )
-
+    # Both are always kept, and XLA drops what is not used. JAX remembers one shape of residuals
+    # for a traced function, so they cannot depend on which argument is differentiated.
     function = jax.custom_vjp(forward)
-    function.defvjp(keeping, gradients, symbolic_zeros=True)
+    function.defvjp(
+        lambda x, kernel: (forward(x, kernel), (x, kernel)),
+        lambda kept, dy: (of_input(dy, kept[1]), of_kernel(kept[0], dy)),
+    )
     return function
 
 
